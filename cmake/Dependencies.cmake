@@ -1,0 +1,38 @@
+# Finds what is installed, and says what each absence costs.
+# CUDA and UCX are loaded at run time, so only their headers are needed here.
+
+function(gpuwire_summary name found detail cost)
+  if(found)
+    message(STATUS "gpuwire: ${name}: ${detail}")
+  else()
+    message(STATUS "gpuwire: ${name}: not used. ${cost}")
+  endif()
+endfunction()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS C CXX)
+find_package(Threads REQUIRED)
+gpuwire_summary(MPI TRUE "${MPI_C_COMPILER} (MPI ${MPI_C_VERSION})" "")
+
+set(GPUWIRE_HAVE_CUDA FALSE)
+if(GPUWIRE_WITH_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+  if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
+    set(GPUWIRE_HAVE_CUDA TRUE)
+  endif()
+endif()
+gpuwire_summary(CUDA ${GPUWIRE_HAVE_CUDA} "${CUDAToolkit_VERSION}"
+  "This build moves host memory only; put nvcc (12 or later) on the PATH for GPU memory.")
+
+set(GPUWIRE_HAVE_UCX FALSE)
+if(GPUWIRE_WITH_UCX)
+  # The UCX whose tools are on the PATH is the one that a cluster's modules have loaded.
+  find_program(GPUWIRE_UCX_INFO ucx_info)
+  get_filename_component(ucx_bin "${GPUWIRE_UCX_INFO}" DIRECTORY)
+  find_path(GPUWIRE_UCX_INCLUDE_DIR ucp/api/ucp.h HINTS "${ucx_bin}/../include")
+  if(GPUWIRE_UCX_INCLUDE_DIR)
+    set(GPUWIRE_HAVE_UCX TRUE)
+  endif()
+endif()
+gpuwire_summary(UCX ${GPUWIRE_HAVE_UCX} "${GPUWIRE_UCX_INCLUDE_DIR}"
+  "There is no ucx transport; install libucx-dev for it.")

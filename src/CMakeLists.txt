@@ -1,0 +1,38 @@
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(gpuwire_core STATIC
+  base/counters.cpp base/log.cpp base/mpi.cpp base/posix.cpp base/settings.cpp base/text.cpp
+  transport/control.cpp transport/outbox.cpp transport/transport.cpp transport/transports.cpp
+  transport/host_mpi/host_mpi.cpp
+  transport/mapped/ipc.cpp transport/mapped/mapped_transport.cpp transport/mapped/shm.cpp
+  memory/buffer.cpp memory/pool.cpp memory/registration_cache.cpp
+  protocol/engine.cpp protocol/messenger.cpp protocol/planner.cpp protocol/progress.cpp
+  protocol/receive.cpp protocol/route.cpp protocol/send.cpp protocol/transfer.cpp)
+target_include_directories(gpuwire_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(gpuwire_core PUBLIC MPI::MPI_CXX Threads::Threads ${CMAKE_DL_LIBS})
+
+if(GPUWIRE_HAVE_CUDA)
+  include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
+  target_sources(gpuwire_core PRIVATE
+    device/context.cpp device/copier.cpp device/driver.cpp device/gpu.cpp device/pointer.cpp
+    device/runtime.cpp)
+  target_include_directories(gpuwire_core SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+  gpuwire_embed_kernels(gpuwire_core gpuwire_kernel_image device/kernels/kernels.cu)
+else()
+  target_sources(gpuwire_core PRIVATE device/without_cuda.cpp)
+endif()
+
+if(GPUWIRE_HAVE_UCX)
+  target_sources(gpuwire_core PRIVATE transport/ucx/ucp_context.cpp transport/ucx/ucx.cpp)
+  target_include_directories(gpuwire_core SYSTEM PRIVATE ${GPUWIRE_UCX_INCLUDE_DIR})
+else()
+  target_sources(gpuwire_core PRIVATE transport/ucx/without_ucx.cpp)
+endif()
+
+add_library(gpuwire SHARED api/context.cpp api/memory.cpp api/messages.cpp)
+add_library(gpuwire::gpuwire ALIAS gpuwire)
+target_include_directories(gpuwire PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(gpuwire PUBLIC MPI::MPI_CXX PRIVATE gpuwire_core)
+set_target_properties(gpuwire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -1,0 +1,61 @@
+// The boundary of the C API: exceptions become result codes here.
+#pragma once
+
+#include <new>
+
+#include "api/context.hpp"
+
+namespace gw {
+
+/// Keeps the text for gpuwire_last_error, and returns the code.
+gpuwire_result record_error(const char* call, gpuwire_result code, const char* text) noexcept;
+
+template <class Body>
+gpuwire_result guarded(const char* call, const Body& body) noexcept {
+  try {
+    body();
+    return GPUWIRE_SUCCESS;
+  } catch (const Error& error) {
+    return record_error(call, error.code(), error.what());
+  } catch (const std::bad_alloc&) {
+    return record_error(call, GPUWIRE_ERR_NO_MEMORY, "out of host memory.");
+  } catch (const std::exception& error) {
+    return record_error(call, GPUWIRE_ERR_UNSUPPORTED, error.what());
+  }
+}
+
+template <class T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) throw Error{GPUWIRE_ERR_ARGUMENT, "'", name, "' is a null pointer."};
+  return *pointer;
+}
+
+inline Session& session_of(gpuwire_context context) {
+  if (!required(context, "context").session) {
+    throw Error{GPUWIRE_ERR_ARGUMENT, "MPI_Finalize has closed the context."};
+  }
+  return *context->session;
+}
+
+/// Runs `body` on the session, under the lock.
+template <class Body>
+auto locked(gpuwire_context context, const Body& body) {
+  Session& session = session_of(context);
+  const ProgressLock lock;
+  try {
+    return body(session);
+  } catch (const Error&) {
+    session.had_error = true;
+    throw;
+  }
+}
+
+inline gpuwire_memory checked(gpuwire_memory memory) {
+  if (static_cast<size_t>(memory) >= kMemoryNames.size()) {
+    throw Error{GPUWIRE_ERR_ARGUMENT, static_cast<int>(memory),
+                " is not a GPUWIRE_MEMORY_* value."};
+  }
+  return memory;
+}
+
+}  // namespace gw

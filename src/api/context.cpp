@@ -1,0 +1,108 @@
+// Contexts, counters and error texts.
+#include "api/call.hpp"
+
+namespace gw {
+namespace {
+
+thread_local std::string last_error;
+
+void close(Session& session) {
+  bool say_goodbye = false;
+  {
+    const ProgressLock lock;
+    say_goodbye = session.messenger.cancel_receives() || session.had_error;
+  }
+  session.engine.close(say_goodbye);
+}
+
+/// MPI_Finalize deletes the attributes of MPI_COMM_SELF first, while MPI still works.
+int close_on_delete(MPI_Comm, int, void* attribute, void*) {
+  auto& context = *static_cast<gpuwire_context>(attribute);
+  context.close_error = error_of([&] { close(*context.session); });
+  context.session.reset();
+  return MPI_SUCCESS;
+}
+
+void require_running_mpi() {
+  int started = 0;
+  int ended = 0;
+  GW_MPI(Initialized, &started);
+  GW_MPI(Finalized, &ended);
+  if (started == 0 || ended != 0) {
+    throw Error{GPUWIRE_ERR_MPI,
+                "MPI is not running. Call this between MPI_Init and MPI_Finalize."};
+  }
+}
+
+void require_intracommunicator(MPI_Comm comm) {
+  int inter = 0;
+  if (comm != MPI_COMM_NULL) GW_MPI(Comm_test_inter, comm, &inter);
+  if (comm == MPI_COMM_NULL || inter != 0) {
+    throw Error{GPUWIRE_ERR_ARGUMENT,
+                "the communicator is null or an intercommunicator. Pass an intracommunicator."};
+  }
+}
+
+}  // namespace
+
+gpuwire_result record_error(const char* call, gpuwire_result code, const char* text) noexcept {
+  try {
+    last_error = cat(call, ": ", text);
+  } catch (const std::bad_alloc&) {
+    last_error.clear();
+  }
+  return code;
+}
+
+}  // namespace gw
+
+using namespace gw;
+
+gpuwire_result gpuwire_context_create(MPI_Comm comm, gpuwire_context* context) {
+  return guarded(__func__, [&] {
+    required(context, "context") = nullptr;
+    require_running_mpi();
+    require_intracommunicator(comm);
+    auto made = std::make_unique<gpuwire_context_s>();
+    made->session = std::make_unique<Session>(comm);
+    GW_MPI(Comm_create_keyval, MPI_COMM_NULL_COPY_FN, close_on_delete, &made->finalize_key,
+           nullptr);
+    GW_MPI(Comm_set_attr, MPI_COMM_SELF, made->finalize_key, made.get());
+    *context = made.release();
+  });
+}
+
+gpuwire_result gpuwire_context_destroy(gpuwire_context context) {
+  return guarded(__func__, [&] {
+    const std::unique_ptr<gpuwire_context_s> owner{context};
+    if (!owner) return;
+    if (owner->session) {
+      GW_MPI(Comm_delete_attr, MPI_COMM_SELF, owner->finalize_key);
+      GW_MPI(Comm_free_keyval, &owner->finalize_key);
+    }
+    if (owner->close_error) throw Error{*owner->close_error};
+  });
+}
+
+gpuwire_result gpuwire_get_counter(gpuwire_context context, const char* name, uint64_t* value) {
+  return guarded(__func__, [&] {
+    const std::string wanted = normalized(&required(name, "name"));
+    const auto counters =
+        locked(context, [](Session& s) { return s.engine.services().counters.named(); });
+    std::vector<std::string_view> names;
+    for (const auto& [known, count] : counters) {
+      if (known == wanted) {
+        required(value, "value") = count;
+        return;
+      }
+      names.emplace_back(known);
+    }
+    throw Error{GPUWIRE_ERR_ARGUMENT, "there is no counter '", name, "'. There are: ", join(names)};
+  });
+}
+
+const char* gpuwire_path_name(gpuwire_path path) {
+  return static_cast<size_t>(path) < kPathNames.size() ? name_of(path) : "unknown";
+}
+
+const char* gpuwire_last_error() { return last_error.c_str(); }

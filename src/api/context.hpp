@@ -1,0 +1,30 @@
+#pragma once
+
+#include <gpuwire/gpuwire.h>
+
+#include <map>
+#include <memory>
+
+#include "protocol/messenger.hpp"
+
+namespace gw {
+
+/// What an open context holds.
+struct Session {
+  explicit Session(MPI_Comm comm) : engine{comm}, messenger{engine, comm} {
+    engine.start(messenger);
+  }
+
+  std::map<const void*, Owned> allocations;  ///< First, so that it is freed after the engine.
+  Engine engine;
+  Messenger messenger;
+  bool had_error = false;
+};
+
+}  // namespace gw
+
+struct gpuwire_context_s {
+  std::unique_ptr<gw::Session> session;  ///< Null once MPI_Finalize has closed it.
+  int finalize_key = MPI_KEYVAL_INVALID;
+  std::optional<gw::Error> close_error;
+};

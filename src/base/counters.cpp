@@ -1,0 +1,43 @@
+#include "base/counters.hpp"
+
+#include "base/text.hpp"
+
+namespace gw {
+
+std::vector<std::pair<std::string, uint64_t>> Counters::named() const {
+  std::vector<std::pair<std::string, uint64_t>> all{
+      {"staged_bytes", staged_bytes},   {"kernels", kernels},
+      {"registrations", registrations}, {"allocations", allocations},
+      {"pinned_memory", pinned_memory}, {"gpu_memory", gpu_memory},
+      {"cached_ranges", cached_ranges}, {"peer_mappings", peer_mappings}};
+  for (size_t path = 0; path < kPathNames.size(); ++path) {
+    const std::string name{kPathNames[path]};
+    all.emplace_back(name + ".sent_messages", sent[path].messages);
+    all.emplace_back(name + ".sent_bytes", sent[path].bytes);
+    all.emplace_back(name + ".received_messages", received[path].messages);
+    all.emplace_back(name + ".received_bytes", received[path].bytes);
+  }
+  for (size_t transport = 0; transport < kTransportNames.size(); ++transport) {
+    all.emplace_back(cat(kTransportNames[transport], ".wire_bytes"), wire_bytes[transport]);
+  }
+  return all;
+}
+
+std::vector<std::string> Counters::report() const {
+  std::vector<std::string> lines;
+  for (size_t path = 0; path < kPathNames.size(); ++path) {
+    if (sent[path].messages + received[path].messages == 0) continue;
+    lines.push_back(cat("path ", kPathNames[path], ": sent ", sent[path].messages, " messages, ",
+                        sent[path].bytes, " bytes; received ", received[path].messages,
+                        " messages, ", received[path].bytes, " bytes"));
+  }
+  for (size_t transport = 0; transport < kTransportNames.size(); ++transport) {
+    if (wire_bytes[transport] == 0) continue;
+    lines.push_back(
+        cat("transport ", kTransportNames[transport], ": sent ", wire_bytes[transport], " bytes"));
+  }
+  if (lines.empty()) lines.emplace_back("no messages");
+  return lines;
+}
+
+}  // namespace gw

@@ -1,0 +1,43 @@
+// What a rank has done, for reports and for tests of the path taken.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/names.hpp"
+
+namespace gw {
+
+struct Traffic {
+  uint64_t messages = 0;
+  uint64_t bytes = 0;
+
+  void add(size_t size) {
+    ++messages;
+    bytes += size;
+  }
+};
+
+struct Counters {
+  std::array<Traffic, kPathNames.size()> sent{};
+  std::array<Traffic, kPathNames.size()> received{};
+  std::array<uint64_t, kTransportNames.size()> wire_bytes{};  ///< Sent, eager messages apart.
+  uint64_t staged_bytes = 0;   ///< Payload that passed through our host buffers.
+  uint64_t kernels = 0;        ///< Launches.
+  uint64_t registrations = 0;  ///< Ranges registered, exported or mapped.
+  uint64_t allocations = 0;    ///< Slabs allocated for the pools.
+  // Levels, which also fall.
+  uint64_t pinned_memory = 0;
+  uint64_t gpu_memory = 0;
+  uint64_t cached_ranges = 0;
+  uint64_t peer_mappings = 0;
+
+  std::vector<std::pair<std::string, uint64_t>> named() const;
+  /// One line for each path that carried a message.
+  std::vector<std::string> report() const;
+};
+
+}  // namespace gw

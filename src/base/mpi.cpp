@@ -1,0 +1,106 @@
+#include "base/mpi.hpp"
+
+#include <array>
+
+#include "base/log.hpp"
+
+namespace gw {
+namespace {
+
+std::string failure_text(int code, const char* call) {
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  const bool known = PMPI_Error_string(code, text.data(), &length) == MPI_SUCCESS;
+  return cat(call, " failed: ", known ? text.data() : cat("code ", code));
+}
+
+}  // namespace
+
+void throw_mpi_error(int code, const char* call) {
+  throw Error{GPUWIRE_ERR_MPI, failure_text(code, call)};
+}
+
+void warn_if_mpi_failed(int code, const char* call) noexcept {
+  if (code != MPI_SUCCESS) log(LogLevel::warn, failure_text(code, call));
+}
+
+Communicator Communicator::duplicate(MPI_Comm comm) {
+  MPI_Comm copy = MPI_COMM_NULL;
+  GW_MPI(Comm_dup, comm, &copy);
+  return Communicator{copy};
+}
+
+Communicator Communicator::node_of(MPI_Comm comm) {
+  MPI_Comm node = MPI_COMM_NULL;
+  GW_MPI(Comm_split_type, comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+  return Communicator{node};
+}
+
+Communicator::Communicator(MPI_Comm comm)
+    : comm_{comm}, rank_{rank_in(comm)}, size_{size_of(comm)} {
+  GW_MPI(Comm_set_errhandler, comm_, MPI_ERRORS_RETURN);
+}
+
+Communicator::~Communicator() { warn_if_mpi_failed(PMPI_Comm_free(&comm_), "MPI_Comm_free"); }
+
+void Communicator::broadcast(std::string& text, int root) const {
+  auto length = static_cast<int>(text.size());
+  GW_MPI(Bcast, &length, 1, MPI_INT, root, comm_);
+  text.resize(static_cast<size_t>(length));
+  GW_MPI(Bcast, text.data(), length, MPI_CHAR, root, comm_);
+}
+
+std::optional<Error> Communicator::first_error(const std::optional<Error>& own) const {
+  int first = own ? rank_ : size_;
+  GW_MPI(Allreduce, MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, comm_);
+  if (first == size_) return std::nullopt;
+  int code = own ? own->code() : GPUWIRE_SUCCESS;
+  std::string text = own ? own->what() : "";
+  GW_MPI(Bcast, &code, 1, MPI_INT, first, comm_);
+  broadcast(text, first);
+  return Error{static_cast<gpuwire_result>(code), "rank ", first, ": ", text};
+}
+
+void Communicator::together(const std::function<void()>& step) const {
+  if (const auto error = first_error(error_of(step))) throw Error{*error};
+}
+
+int rank_in(MPI_Comm comm) {
+  int rank = 0;
+  GW_MPI(Comm_rank, comm, &rank);
+  return rank;
+}
+
+int size_of(MPI_Comm comm) {
+  int size = 0;
+  GW_MPI(Comm_size, comm, &size);
+  return size;
+}
+
+int max_tag() {
+  constexpr int kGuaranteed = 32767;
+  int* bound = nullptr;
+  int found = 0;
+  GW_MPI(Comm_get_attr, MPI_COMM_WORLD, MPI_TAG_UB, &bound, &found);
+  return found != 0 ? *bound : kGuaranteed;
+}
+
+bool test_request(MPI_Request& request, MPI_Status* status) {
+  int done = 0;
+  GW_MPI(Test, &request, &done, status);
+  return done != 0;
+}
+
+bool was_cancelled(const MPI_Status& status) {
+  int cancelled = 0;
+  GW_MPI(Test_cancelled, &status, &cancelled);
+  return cancelled != 0;
+}
+
+size_t byte_count(const MPI_Status& status) {
+  MPI_Count count = 0;
+  GW_MPI(Get_elements_x, &status, MPI_BYTE, &count);
+  return static_cast<size_t>(count);
+}
+
+}  // namespace gw

@@ -1,0 +1,64 @@
+// Owners of MPI handles, and agreement between ranks.
+// The library calls PMPI_*, so that it never meets the plugin's or a profiler's wrappers.
+#pragma once
+
+#include <mpi.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/error.hpp"
+
+namespace gw {
+
+[[noreturn]] void throw_mpi_error(int code, const char* call);
+/// For destructors.
+void warn_if_mpi_failed(int code, const char* call) noexcept;
+
+inline void check_mpi(int code, const char* call) {
+  if (code != MPI_SUCCESS) throw_mpi_error(code, call);
+}
+
+/// GW_MPI(Barrier, comm) calls PMPI_Barrier(comm) and throws if it fails.
+#define GW_MPI(name, ...) ::gw::check_mpi(PMPI_##name(__VA_ARGS__), "MPI_" #name)
+
+/// A communicator of our own, whose errors come back as codes.
+class Communicator {
+ public:
+  static Communicator duplicate(MPI_Comm comm);
+  /// The ranks of `comm` that share memory with this one.
+  static Communicator node_of(MPI_Comm comm);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator();
+
+  MPI_Comm get() const { return comm_; }
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  // Collectives.
+  void broadcast(std::string& text, int root) const;
+  /// The error of the lowest rank that has one, with that rank named.
+  std::optional<Error> first_error(const std::optional<Error>& own) const;
+  /// Runs `step`. If it throws on any rank, this throws on all.
+  void together(const std::function<void()>& step) const;
+
+ private:
+  explicit Communicator(MPI_Comm comm);
+
+  MPI_Comm comm_;
+  int rank_ = 0;
+  int size_ = 0;
+};
+
+int rank_in(MPI_Comm comm);
+int size_of(MPI_Comm comm);
+/// The largest tag that this MPI accepts.
+int max_tag();
+/// Tests a request, and frees it if it is complete.
+bool test_request(MPI_Request& request, MPI_Status* status = MPI_STATUS_IGNORE);
+bool was_cancelled(const MPI_Status& status);
+size_t byte_count(const MPI_Status& status);
+
+}  // namespace gw

@@ -1,0 +1,29 @@
+// The words for paths, transports and kinds of memory, as settings and reports spell them.
+#pragma once
+
+#include <gpuwire/types.h>
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace gw {
+
+enum class TransportId : uint8_t { ipc, shm, ucx, mpi };
+
+inline constexpr std::array<std::string_view, 4> kTransportNames{"ipc", "shm", "ucx", "mpi"};
+inline constexpr std::array<std::string_view, 5> kPathNames{"eager", "ipc", "rdma", "pinned",
+                                                            "host"};
+inline constexpr std::array<std::string_view, 6> kMemoryNames{"pageable", "pinned", "device",
+                                                              "managed",  "pool",   "vmm"};
+
+constexpr size_t index_of(TransportId id) { return static_cast<size_t>(id); }
+constexpr const char* name_of(TransportId id) { return kTransportNames[index_of(id)].data(); }
+constexpr const char* name_of(gpuwire_path path) { return kPathNames[path].data(); }
+constexpr const char* name_of(gpuwire_memory kind) { return kMemoryNames[kind].data(); }
+
+constexpr bool on_gpu(gpuwire_memory kind) {
+  return kind != GPUWIRE_MEMORY_PAGEABLE && kind != GPUWIRE_MEMORY_PINNED;
+}
+
+}  // namespace gw

@@ -1,0 +1,66 @@
+// Owners of file descriptors and mappings, and memory that the ranks of a node can share.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "base/units.hpp"
+
+namespace gw {
+
+/// Memory, a mapping or a pinning, with whatever releases it.
+using Owned = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+class FileDescriptor {
+ public:
+  explicit FileDescriptor(int fd = -1) noexcept : fd_{fd} {}
+  FileDescriptor(FileDescriptor&& other) noexcept : fd_{other.release()} {}
+  FileDescriptor& operator=(FileDescriptor other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~FileDescriptor();
+
+  int get() const noexcept { return fd_; }
+  int release() noexcept { return std::exchange(fd_, -1); }
+
+ private:
+  int fd_;
+};
+
+size_t page_size();
+/// Private, zeroed pages, which cost nothing until they are touched.
+Owned map_pages(size_t size);
+bool is_mapped(Range range);
+/// A sentence on `ulimit -l` if it is finite, to append to an error; otherwise empty.
+std::string locked_memory_hint();
+
+/// How another process of this user finds a SharedSegment.
+struct SegmentName {
+  pid_t process;
+  int fd;
+  uint64_t inode;
+  size_t size;
+};
+
+/// Shared memory without a file name, so nothing is left behind when a process is killed.
+class SharedSegment {
+ public:
+  explicit SharedSegment(size_t size);
+  /// Maps the segment of another process, or of this one again.
+  static Owned attach(const SegmentName& name);
+
+  Range range() const { return {mapping_.get(), name_.size}; }
+  const SegmentName& name() const { return name_; }
+
+ private:
+  FileDescriptor file_;
+  SegmentName name_{};
+  Owned mapping_;
+};
+
+}  // namespace gw

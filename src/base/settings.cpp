@@ -1,0 +1,165 @@
+#include "base/settings.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace gw {
+namespace {
+
+constexpr std::string_view kPrefix = "GPUWIRE_";
+constexpr bool kAllRanks = true;
+constexpr bool kPerRank = false;
+constexpr size_t kUnbounded = size_t{1} << 53;
+
+template <class T>
+Setting choice(std::string_view name, bool must_agree, T Settings::*field,
+               const std::vector<std::pair<std::string_view, T>>& options) {
+  std::vector<std::string_view> words(options.size());
+  std::transform(options.begin(), options.end(), words.begin(), [](auto& o) { return o.first; });
+  return {name, must_agree, "one of " + join(words),
+          [=](Settings& settings, std::string_view text) {
+            const auto index = parse_word(text, words);
+            if (index) settings.*field = options[*index].second;
+            return index.has_value();
+          },
+          [=](const Settings& settings) {
+            const auto chosen = [&](auto& option) { return option.second == settings.*field; };
+            return std::string{std::find_if(options.begin(), options.end(), chosen)->first};
+          }};
+}
+
+Setting on_off(std::string_view name, bool must_agree, bool Settings::*field) {
+  return {name, must_agree, "on or off (1 or 0, yes or no, true or false)",
+          [=](Settings& settings, std::string_view text) {
+            const auto value = parse_switch(text);
+            if (value) settings.*field = *value;
+            return value.has_value();
+          },
+          [=](const Settings& settings) { return settings.*field ? "on" : "off"; }};
+}
+
+Setting number(std::string_view name, bool must_agree, size_t Settings::*field, size_t least,
+               size_t most, std::string accepted,
+               std::optional<size_t> (*parse)(std::string_view)) {
+  return {name, must_agree, std::move(accepted),
+          [=](Settings& settings, std::string_view text) {
+            const auto value = parse(text);
+            if (!value || *value < least || *value > most) return false;
+            settings.*field = *value;
+            return true;
+          },
+          [=](const Settings& settings) { return cat(settings.*field); }};
+}
+
+Setting size(std::string_view name, bool must_agree, size_t Settings::*field, size_t least,
+             size_t most) {
+  const std::string bound = most == kUnbounded ? " up" : " to " + size_text(most);
+  return number(name, must_agree, field, least, most,
+                cat("a size from ", size_text(least), bound, " (units: K, M, G)"), parse_size);
+}
+
+Setting count(std::string_view name, size_t Settings::*field, size_t least, size_t most) {
+  return number(name, kPerRank, field, least, most,
+                cat("a whole number from ", least, " to ", most), parse_count);
+}
+
+void reject_if_mistyped(const std::string& name) {
+  std::vector<std::string_view> names;
+  for (const Setting& setting : setting_table()) names.push_back(setting.name);
+  if (const auto meant = likely_meant(name, names)) {
+    throw Error{GPUWIRE_ERR_SETTING, name, " is not a setting. Did you mean ", *meant, "?"};
+  }
+  // Environment modules define names such as GPUWIRE_ROOT, so a stranger is not an error.
+  warn_once(name, cat(name, " is not a setting and is ignored. The settings are ", join(names)));
+}
+
+void reject_contradictions(const Settings& s) {
+  const bool in_node_transport = s.transport == TransportId::shm;
+  if (s.all_remote && (s.path == GPUWIRE_PATH_IPC || in_node_transport)) {
+    throw Error{GPUWIRE_ERR_SETTING,
+                in_node_transport ? "GPUWIRE_TRANSPORT=shm" : "GPUWIRE_PATH=ipc",
+                " works only within a node, which GPUWIRE_ALL_REMOTE rules out. Unset one."};
+  }
+  if (s.path == GPUWIRE_PATH_RDMA && (in_node_transport || s.transport == TransportId::mpi)) {
+    throw Error{GPUWIRE_ERR_SETTING,
+                "GPUWIRE_PATH=rdma cannot run over GPUWIRE_TRANSPORT=", name_of(*s.transport),
+                ". Unset one."};
+  }
+  if (s.pinned_limit < 2 * s.chunk_size) {
+    throw Error{GPUWIRE_ERR_SETTING,
+                "GPUWIRE_PINNED_LIMIT (",
+                size_text(s.pinned_limit),
+                ") must hold one GPUWIRE_CHUNK_SIZE (",
+                size_text(s.chunk_size),
+                ") for each direction. Raise the limit or lower the chunk size."};
+  }
+}
+
+}  // namespace
+
+const std::vector<Setting>& setting_table() {
+  static const std::vector<Setting> table{
+      choice("GPUWIRE_PATH", kAllRanks, &Settings::path,
+             {{"auto", std::nullopt},
+              {"ipc", GPUWIRE_PATH_IPC},
+              {"rdma", GPUWIRE_PATH_RDMA},
+              {"pinned", GPUWIRE_PATH_PINNED}}),
+      choice("GPUWIRE_TRANSPORT", kAllRanks, &Settings::transport,
+             {{"auto", std::nullopt},
+              {"shm", TransportId::shm},
+              {"ucx", TransportId::ucx},
+              {"mpi", TransportId::mpi}}),
+      on_off("GPUWIRE_ALL_REMOTE", kAllRanks, &Settings::all_remote),
+      on_off("GPUWIRE_STRICT", kAllRanks, &Settings::strict),
+      choice("GPUWIRE_LOG", kPerRank, &Settings::log,
+             {{"off", LogLevel::off},
+              {"warn", LogLevel::warn},
+              {"info", LogLevel::info},
+              {"debug", LogLevel::debug},
+              {"0", LogLevel::off},
+              {"1", LogLevel::info}}),
+      on_off("GPUWIRE_REPORT", kPerRank, &Settings::report),
+      size("GPUWIRE_EAGER_LIMIT", kAllRanks, &Settings::eager_limit, 0, kMaxEagerLimit),
+      size("GPUWIRE_CHUNK_SIZE", kAllRanks, &Settings::chunk_size, kMaxEagerLimit, 64 * MiB),
+      size("GPUWIRE_PINNED_LIMIT", kPerRank, &Settings::pinned_limit, 128 * KiB, kUnbounded),
+      size("GPUWIRE_GPU_LIMIT", kPerRank, &Settings::gpu_limit, 4 * MiB, kUnbounded),
+      size("GPUWIRE_CACHE_SIZE", kPerRank, &Settings::cache_size, 0, kUnbounded),
+      count("GPUWIRE_CACHE_ENTRIES", &Settings::cache_entries, 0, 65536),
+  };
+  return table;
+}
+
+Environment process_environment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text{*entry};
+    const size_t equals = text.find('=');
+    if (text.starts_with(kPrefix) && equals != std::string_view::npos) {
+      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  return environment;
+}
+
+Settings parse_settings(const Environment& environment) {
+  Settings settings;
+  const std::vector<Setting>& table = setting_table();
+  for (const auto& variable : environment) {
+    const auto row = std::find_if(table.begin(), table.end(),
+                                  [&](const Setting& s) { return s.name == variable.first; });
+    if (row == table.end()) {
+      reject_if_mistyped(variable.first);
+    } else if (!normalized(variable.second).empty() && !row->parse(settings, variable.second)) {
+      throw Error{GPUWIRE_ERR_SETTING,     row->name,     "='", variable.second,
+                  "' is not valid. Give ", row->accepted, "."};
+    }
+  }
+  reject_contradictions(settings);
+  return settings;
+}
+
+}  // namespace gw

@@ -1,0 +1,50 @@
+// The GPUWIRE_* variables.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/log.hpp"
+#include "base/names.hpp"
+#include "base/units.hpp"
+
+namespace gw {
+
+struct Settings {
+  std::optional<gpuwire_path> path;
+  std::optional<TransportId> transport;
+  bool all_remote = false;
+  bool strict = false;
+  LogLevel log = LogLevel::warn;
+  bool report = false;
+  size_t eager_limit = 16 * KiB;
+  size_t chunk_size = 2 * MiB;
+  size_t pinned_limit = 256 * MiB;
+  size_t gpu_limit = 256 * MiB;
+  size_t cache_size = 8 * GiB;
+  size_t cache_entries = 512;
+};
+
+inline constexpr size_t kMaxEagerLimit = 64 * KiB;
+
+/// One row of the table of settings.
+struct Setting {
+  std::string_view name;
+  bool must_agree;       ///< All ranks need the same value.
+  std::string accepted;  ///< What a valid value looks like.
+  std::function<bool(Settings&, std::string_view)> parse;
+  std::function<std::string(const Settings&)> show;
+};
+
+const std::vector<Setting>& setting_table();
+
+using Environment = std::map<std::string, std::string>;
+/// The GPUWIRE_* variables of this process.
+Environment process_environment();
+/// Throws on a bad value, a mistyped name, or values that contradict each other.
+Settings parse_settings(const Environment& environment);
+
+}  // namespace gw

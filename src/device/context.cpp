@@ -1,0 +1,57 @@
+#include "device/context.hpp"
+
+#include <array>
+#include <bit>
+
+#include "base/log.hpp"
+
+namespace gw {
+
+ContextScope::ContextScope(CUcontext context) {
+  CUcontext current = nullptr;
+  GW_CU(cuCtxGetCurrent, &current);
+  if (current == context) return;
+  GW_CU(cuCtxPushCurrent, context);
+  pushed_ = true;
+}
+
+ContextScope::~ContextScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) GW_CU_WARN(cuCtxPopCurrent, &popped);
+}
+
+ContextLife::ContextLife(CUcontext context) : context_{context} {
+  GW_CU(cuCtxGetId, context, &id_);
+}
+
+bool ContextLife::alive() const noexcept {
+  unsigned long long id = 0;
+  return find_driver()->cuCtxGetId(context_, &id) == CUDA_SUCCESS && id == id_;
+}
+
+void ContextLife::warn_of(const std::optional<Error>& error) {
+  if (error) log(LogLevel::warn, error->what());
+}
+
+int device_attribute(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  const CUresult result = driver().cuDeviceGetAttribute(&value, attribute, device);
+  if (result == CUDA_ERROR_INVALID_VALUE) return 0;  // The driver is older than the attribute.
+  check_cuda(result, "cuDeviceGetAttribute");
+  return value;
+}
+
+CUdevice current_device() {
+  CUdevice device = 0;
+  GW_CU(cuCtxGetDevice, &device);
+  return device;
+}
+
+uint64_t device_identity(CUdevice device) {
+  CUuuid uuid{};
+  GW_CU(cuDeviceGetUuid, &uuid, device);
+  const auto halves = std::bit_cast<std::array<uint64_t, 2>>(uuid);
+  return halves[0] ^ std::rotl(halves[1], 17);
+}
+
+}  // namespace gw

@@ -1,0 +1,147 @@
+#include "device/copier.hpp"
+
+#include <cstdlib>
+
+extern "C" const unsigned long long gpuwire_kernel_image[];  // NOLINT(modernize-avoid-c-arrays)
+
+namespace gw {
+namespace {
+
+constexpr size_t kCacheLine = 128;
+size_t tune(const char* n, size_t d) {
+  const char* v = std::getenv(n);
+  return v ? *parse_size(v) : d;
+}
+/// Above these sizes a copy engine beats a kernel, despite its slower start.
+const size_t kBatchLimitOverPcie = tune("T_PCIE", 256 * KiB);
+const size_t kBatchLimit = 1 * MiB;
+const size_t kKernelLimit = tune("T_KERNEL", 1 * GiB);
+
+uint32_t blocks_for(size_t size) {
+  return static_cast<uint32_t>((size + kernel::kTile - 1) / kernel::kTile);
+}
+
+}  // namespace
+
+Copier::Copier(Gpu& gpu, const ContextLife& life, Counters& counters)
+    : life_{life},
+      counters_{counters},
+      flags_{map_pages(page_size())},
+      flags_pinned_{gpu.pin({flags_.get(), page_size()})},
+      block_counts_{gpu.allocate(kLaneCount * kCacheLine)} {
+  CUmodule module = nullptr;
+  GW_CU(cuModuleLoadData, &module, gpuwire_kernel_image);
+  module_ = life.own(module, [](CUmodule m) { GW_CU(cuModuleUnload, m); });
+  GW_CU(cuModuleGetFunction, &copy_one_, module, "gpuwire_copy_one");
+  GW_CU(cuModuleGetFunction, &copy_many_, module, "gpuwire_copy_many");
+
+  int lowest = 0;
+  int highest = 0;
+  GW_CU(cuCtxGetStreamPriorityRange, &lowest, &highest);
+  for (size_t i = 0; i < kLaneCount; ++i) {
+    Lane& lane = lanes_[i];
+    CUstream stream = nullptr;
+    GW_CU(cuStreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, highest);
+    lane.stream = life.own(stream, [](CUstream s) {
+      GW_CU_WARN(cuStreamSynchronize, s);
+      GW_CU(cuStreamDestroy, s);
+    });
+    lane.flag = new (flags_.get() + i * kCacheLine) std::atomic<uint32_t>{0};
+    lane.finished_blocks = reinterpret_cast<uint32_t*>(block_counts_.get() + i * kCacheLine);
+    GW_CU(cuStreamWriteValue32, stream, address_of(lane.finished_blocks), 0, 0);
+  }
+}
+
+Fence Copier::copy(const Copy& copy) {
+  if (failure_) throw Error{*failure_};
+  switch (copy.direction) {
+    case Direction::to_host:
+    case Direction::from_host:
+      if (copy.size <= kBatchLimitOverPcie) return add_to_batch(copy);
+      return copy_by_engine(lanes_[copy.direction == Direction::to_host ? kToHost : kFromHost],
+                            copy);
+    case Direction::within:
+      if (copy.size > kBatchLimit && copy.size <= kKernelLimit &&
+          (address_of(copy.to) ^ address_of(copy.from)) % 8 == 0) {
+        return copy_by_kernel(lanes_[kLarge], copy);
+      }
+      [[fallthrough]];
+    case Direction::to_peer:
+      if (copy.size <= kBatchLimit) return add_to_batch(copy);
+      break;
+    case Direction::foreign:
+      break;
+  }
+  return copy_by_engine(lanes_[kLarge], copy);
+}
+
+void Copier::flush(Clock::time_point now) {
+  if (failure_) return;
+  failure_ = error_of([&] {
+    if (batch_.count > 0) launch_batch();
+    if (fault_check_.due(now)) look_for_faults();
+  });
+}
+
+Fence Copier::add_to_batch(const Copy& copy) {
+  if (batch_.count == std::size(batch_.items)) {
+    failure_ = error_of([&] { launch_batch(); });
+    if (failure_) throw Error{*failure_};
+  }
+  batch_.items[batch_.count++] = {copy.to, copy.from, static_cast<uint32_t>(copy.size),
+                                  batch_blocks_};
+  batch_blocks_ += blocks_for(copy.size);
+  return {*lanes_[kSmall].flag, lanes_[kSmall].issued + 1, failure_};
+}
+
+Fence Copier::copy_by_kernel(Lane& lane, const Copy& copy) {
+  kernel::CopyOne one{{}, 1, {{copy.to, copy.from, static_cast<uint32_t>(copy.size), 0}}};
+  launch(lane, copy_one_, one, blocks_for(copy.size));
+  return {*lane.flag, lane.issued, failure_};
+}
+
+Fence Copier::copy_by_engine(Lane& lane, const Copy& copy) {
+  const ContextScope scope{life_.get()};
+  GW_CU(cuMemcpyAsync, address_of(copy.to), address_of(copy.from), copy.size, lane.stream.get());
+  GW_CU(cuStreamWriteValue32, lane.stream.get(), address_of(lane.flag), lane.issued + 1, 0);
+  return {*lane.flag, ++lane.issued, failure_};
+}
+
+void Copier::launch_batch() {
+  if (batch_.count == 1) {
+    kernel::CopyOne one{{}, 1, {batch_.items[0]}};
+    launch(lanes_[kSmall], copy_one_, one, batch_blocks_);
+  } else {
+    launch(lanes_[kSmall], copy_many_, batch_, batch_blocks_);
+  }
+  batch_.count = 0;
+  batch_blocks_ = 0;
+}
+
+template <class Arguments>
+void Copier::launch(Lane& lane, CUfunction function, Arguments& arguments, uint32_t blocks) {
+  arguments.signal = {lane.finished_blocks, reinterpret_cast<uint32_t*>(lane.flag),
+                      lane.issued + 1};
+  void* parameter = &arguments;
+  const ContextScope scope{life_.get()};
+  GW_CU(cuLaunchKernel, function, blocks, 1, 1, kernel::kThreads, 1, 1, 0, lane.stream.get(),
+        &parameter, nullptr);
+  ++lane.issued;
+  ++counters_.kernels;
+}
+
+/// A stream that has faulted never writes its flag, so a wait on it must be ended from here.
+void Copier::look_for_faults() {
+  for (const Lane& lane : lanes_) {
+    if (lane.flag->load(std::memory_order_acquire) == lane.issued) continue;
+    if (!life_.alive()) {
+      throw Error{GPUWIRE_ERR_CUDA, "the CUDA context was destroyed during a transfer."};
+    }
+    life_.run([&] {
+      const CUresult result = driver().cuStreamQuery(lane.stream.get());
+      if (result != CUDA_ERROR_NOT_READY) check_cuda(result, "a copy on the GPU");
+    });
+  }
+}
+
+}  // namespace gw

@@ -1,0 +1,112 @@
+#include "device/gpu.hpp"
+
+#include <bit>
+
+#include "base/log.hpp"
+#include "device/context.hpp"
+#include "device/copier.hpp"
+
+namespace gw {
+namespace {
+
+/// The context to work in. Pool and VMM memory have no owner, so we hold the primary context.
+class ContextHold {
+ public:
+  explicit ContextHold(const Allocation& allocation)
+      : context_{static_cast<CUcontext>(allocation.context)} {
+    if (context_ != nullptr) return;
+    CUdevice device = 0;
+    GW_CU(cuDeviceGet, &device, allocation.ordinal);
+    GW_CU(cuDevicePrimaryCtxRetain, &context_, device);
+    primary_ = {context_, [device](CUcontext) { GW_CU_WARN(cuDevicePrimaryCtxRelease, device); }};
+  }
+  CUcontext get() const { return context_; }
+
+ private:
+  CUcontext context_;
+  CudaOwner<CUcontext> primary_;
+};
+
+class CudaGpu final : public Gpu {
+ public:
+  CudaGpu(const Allocation& allocation, Counters& counters)
+      : hold_{allocation}, life_{hold_.get()}, ordinal_{allocation.ordinal} {
+    life_.run([&] {
+      device_ = current_device();
+      identity_ = device_identity(device_);
+      if (device_attribute(device_, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) ==
+          0) {
+        throw Error{GPUWIRE_ERR_UNSUPPORTED, "GPU ", ordinal_,
+                    " cannot address pinned host memory by its host pointer, which gpuwire needs."};
+      }
+      copier_.emplace(*this, life_, counters);
+    });
+  }
+
+  uint64_t identity() const override { return identity_; }
+
+  bool owns(const Allocation& allocation) const override {
+    const bool ours = allocation.context == nullptr ? allocation.ordinal == ordinal_
+                                                    : allocation.context == life_.get();
+    return ours && life_.alive();
+  }
+
+  void in_context(const std::function<void()>& step) override {
+    if (life_.alive()) return life_.run(step);
+    step();
+  }
+
+  Fence copy(const Copy& copy) override { return copier_->copy(copy); }
+  void flush(Clock::time_point now) override { copier_->flush(now); }
+
+  Owned allocate(size_t size) override {
+    CUdeviceptr address = 0;
+    life_.run([&] { GW_CU(cuMemAlloc, &address, size); });
+    return life_.own(pointer_to(address), [](std::byte* p) { GW_CU(cuMemFree, address_of(p)); });
+  }
+
+  Owned pin(Range memory) override {
+    constexpr unsigned kFlags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    const auto error = error_of(
+        [&] { life_.run([&] { GW_CU(cuMemHostRegister, memory.data, memory.size, kFlags); }); });
+    if (error) {
+      throw Error{GPUWIRE_ERR_NO_MEMORY,  "cannot pin ",
+                  size_text(memory.size), " of host memory: ",
+                  error->what(),          ". Free pinned memory, or lower GPUWIRE_CHUNK_SIZE."};
+    }
+    return life_.own(memory.data, [](std::byte* p) { GW_CU(cuMemHostUnregister, p); });
+  }
+
+  IpcHandle export_allocation(std::byte* base) override {
+    CUipcMemHandle handle{};
+    life_.run([&] { GW_CU(cuIpcGetMemHandle, &handle, address_of(base)); });
+    return std::bit_cast<IpcHandle>(handle);
+  }
+
+  Owned map_allocation(const IpcHandle& handle) override {
+    CUdeviceptr address = 0;
+    life_.run([&] {
+      GW_CU(cuIpcOpenMemHandle, &address, std::bit_cast<CUipcMemHandle>(handle),
+            CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    });
+    return life_.own(pointer_to(address),
+                     [](std::byte* p) { GW_CU(cuIpcCloseMemHandle, address_of(p)); });
+  }
+
+ private:
+  ContextHold hold_;
+  ContextLife life_;
+  int ordinal_;
+  CUdevice device_ = 0;
+  uint64_t identity_ = 0;
+  std::optional<Copier> copier_;
+};
+
+}  // namespace
+
+std::unique_ptr<Gpu> open_gpu(const Allocation& allocation, Counters& counters) {
+  log(LogLevel::info, "first transfer on GPU ", allocation.ordinal);
+  return std::make_unique<CudaGpu>(allocation, counters);
+}
+
+}  // namespace gw

@@ -1,0 +1,101 @@
+// A GPU as the layers above see it. Nothing here needs the CUDA headers.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/counters.hpp"
+#include "base/error.hpp"
+#include "base/posix.hpp"
+#include "device/pointer.hpp"
+
+namespace gw {
+
+enum class Direction : uint8_t {
+  within,     ///< Both ends are on this GPU.
+  to_peer,    ///< To another GPU's memory, mapped into this context.
+  foreign,    ///< To another context of this process, which our kernels cannot reach.
+  to_host,    ///< To memory pinned by Gpu::pin.
+  from_host,  ///< From memory pinned by Gpu::pin.
+};
+
+struct Copy {
+  std::byte* to;
+  const std::byte* from;
+  size_t size;
+  Direction direction;
+};
+
+/// The end of a copy. The GPU writes a flag in host memory, so a test makes no driver call.
+class Fence {
+ public:
+  Fence() = default;
+  Fence(const std::atomic<uint32_t>& flag, uint32_t value, const std::optional<Error>& failure)
+      : flag_{&flag}, value_{value}, failure_{&failure} {}
+
+  /// Throws if the GPU has failed before the copy.
+  bool passed() const {
+    if (flag_ == nullptr) return true;
+    if (static_cast<int32_t>(flag_->load(std::memory_order_acquire) - value_) >= 0) return true;
+    if (*failure_) throw Error{**failure_};
+    return false;
+  }
+
+ private:
+  const std::atomic<uint32_t>* flag_ = nullptr;
+  uint32_t value_ = 0;
+  const std::optional<Error>* failure_ = nullptr;
+};
+
+using IpcHandle = std::array<std::byte, 64>;
+
+/// Our streams and kernels in one of the program's CUDA contexts.
+class Gpu {
+ public:
+  virtual ~Gpu() = default;
+
+  /// The same in every process that sees this GPU.
+  virtual uint64_t identity() const = 0;
+  virtual bool owns(const Allocation& allocation) const = 0;
+
+  /// For other libraries, which expect the context to be current.
+  virtual void in_context(const std::function<void()>& step) = 0;
+
+  /// Small copies wait for flush(), which moves them all with one kernel.
+  virtual Fence copy(const Copy& copy) = 0;
+  virtual void flush(Clock::time_point now) = 0;
+
+  virtual Owned allocate(size_t size) = 0;
+  virtual Owned pin(Range host_memory) = 0;
+  virtual IpcHandle export_allocation(std::byte* base) = 0;
+  virtual Owned map_allocation(const IpcHandle& handle) = 0;
+};
+
+/// Works in the context that owns the allocation, or else in its device's primary context.
+std::unique_ptr<Gpu> open_gpu(const Allocation& allocation, Counters& counters);
+
+/// The GPUs that a rank has used so far.
+class Gpus {
+ public:
+  explicit Gpus(Counters& counters) : counters_{counters} {}
+
+  Gpu& owner_of(const Allocation& allocation) {
+    for (const auto& gpu : gpus_) {
+      if (gpu->owns(allocation)) return *gpu;
+    }
+    return *gpus_.emplace_back(open_gpu(allocation, counters_));
+  }
+
+  void flush(Clock::time_point now) {
+    for (const auto& gpu : gpus_) gpu->flush(now);
+  }
+
+ private:
+  Counters& counters_;
+  std::vector<std::unique_ptr<Gpu>> gpus_;
+};
+
+}  // namespace gw

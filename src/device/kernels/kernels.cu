@@ -1,0 +1,41 @@
+// Entry points of the kernels. The library embeds them and loads them through the driver.
+#include <cuda/atomic>
+
+#include "device/kernels/copy.hpp"
+
+namespace gw::kernel {
+namespace {
+
+/// Tells the CPU that the whole grid's stores are visible, some microseconds before a stream
+/// query or an event would.
+__device__ void raise(const Signal& signal) {
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  if (gridDim.x > 1) {
+    cuda::atomic_ref<uint32_t, cuda::thread_scope_device> finished{*signal.finished_blocks};
+    if (finished.fetch_add(1, cuda::memory_order_acq_rel) + 1 != gridDim.x) return;
+    finished.store(0, cuda::memory_order_relaxed);
+  }
+  cuda::atomic_ref<uint32_t, cuda::thread_scope_system>{*signal.flag}.store(
+      signal.value, cuda::memory_order_release);
+}
+
+template <class Arguments>
+__device__ void run(const Arguments& batch) {
+  work(item_of(batch, blockIdx.x), {blockIdx.x, threadIdx.x, kThreads});
+  raise(batch.signal);
+}
+
+}  // namespace
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    gpuwire_copy_one(const __grid_constant__ CopyOne batch) {
+  run(batch);
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    gpuwire_copy_many(const __grid_constant__ CopyMany batch) {
+  run(batch);
+}
+
+}  // namespace gw::kernel

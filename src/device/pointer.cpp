@@ -1,0 +1,113 @@
+#include "device/pointer.hpp"
+
+#include <array>
+
+#include "device/driver.hpp"
+
+namespace gw {
+namespace {
+
+/// Leaves the values zero for plain host memory. If the program has not started CUDA, or has
+/// shut it down, all memory is that.
+template <size_t N>
+void query(uintptr_t address, std::array<CUpointer_attribute, N> names,
+           std::array<void*, N> values) {
+  const Driver* cuda = find_driver();
+  if (cuda == nullptr) return;
+  const CUresult result = cuda->cuPointerGetAttributes(N, names.data(), values.data(), address);
+  if (result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_DEINITIALIZED ||
+      result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY) {
+    return;
+  }
+  check_cuda(result, "cuPointerGetAttributes");
+}
+
+/// A VMM buffer may lie across several mappings, each of which can be replaced on its own. The
+/// range ends at the first hole, and the id depends on every mapping.
+void trace_mappings(Range buffer, Allocation& allocation) {
+  constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
+  allocation.range = {buffer.data, 0};
+  allocation.id = 0;
+  do {
+    CUdeviceptr base = 0;
+    size_t size = 0;
+    uint64_t id = 0;
+    query<3>(allocation.range.end(),
+             {CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+              CU_POINTER_ATTRIBUTE_BUFFER_ID},
+             {&base, &size, &id});
+    if (size == 0) return;
+    if (allocation.range.size == 0) allocation.range.data = pointer_to(base);
+    allocation.range.size = base + size - allocation.range.begin();
+    allocation.id = (allocation.id + id) * kMixer;
+  } while (allocation.range.end() < buffer.end());
+}
+
+Allocation look_up(Range buffer) {
+  Allocation found;
+  unsigned type = 0;
+  unsigned managed = 0;
+  unsigned legacy_ipc = 0;
+  unsigned rdma = 0;
+  unsigned synchronous = 0;
+  CUmemoryPool pool = nullptr;
+  query<11>(buffer.begin(),
+            {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+             CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+             CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+             CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+             CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_BUFFER_ID,
+             CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL},
+            {&type, &managed, &legacy_ipc, &rdma, &synchronous, &pool, &found.range.data,
+             &found.range.size, &found.id, &found.context, &found.ordinal});
+  if (type == 0) return {};
+  found.rdma_capable = rdma != 0;
+  if (managed != 0) {
+    found.kind = GPUWIRE_MEMORY_MANAGED;
+  } else if (type == CU_MEMORYTYPE_HOST) {
+    found.kind = GPUWIRE_MEMORY_PINNED;
+  } else if (pool != nullptr) {
+    found.kind = GPUWIRE_MEMORY_POOL;
+  } else if (legacy_ipc == 0 && found.context == nullptr) {
+    found.kind = GPUWIRE_MEMORY_VMM;
+    trace_mappings(buffer, found);
+  } else {
+    found.kind = GPUWIRE_MEMORY_DEVICE;
+    // Otherwise a cudaMemcpy into this memory may return, and be sent from, before it has run.
+    const unsigned on = 1;
+    if (synchronous == 0 && legacy_ipc != 0) {
+      GW_CU(cuPointerSetAttribute, &on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, buffer.begin());
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+bool is_gpu_pointer(const void* pointer) {
+  unsigned type = 0;
+  unsigned managed = 0;
+  query<2>(address_of(pointer), {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED},
+           {&type, &managed});
+  return type == CU_MEMORYTYPE_DEVICE || managed != 0;
+}
+
+Allocation allocation_of(Range buffer) {
+  const Allocation found = look_up(buffer);
+  if (found.kind != GPUWIRE_MEMORY_PAGEABLE && !found.range.covers(buffer)) {
+    throw Error{GPUWIRE_ERR_ARGUMENT,
+                cat("the buffer of ", buffer.size, " bytes at ", buffer.data, " runs ",
+                    buffer.end() - found.range.end(), " bytes past the end of its ",
+                    name_of(found.kind), " allocation. Check the size and the offset.")};
+  }
+  return found;
+}
+
+bool still_allocated(const Allocation& allocation) {
+  if (allocation.kind == GPUWIRE_MEMORY_VMM) return look_up(allocation.range).id == allocation.id;
+  uint64_t id = 0;
+  query<1>(allocation.range.begin(), {CU_POINTER_ATTRIBUTE_BUFFER_ID}, {&id});
+  return id == allocation.id;
+}
+
+}  // namespace gw

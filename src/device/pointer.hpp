@@ -1,0 +1,27 @@
+// What kind of memory a pointer leads to.
+#pragma once
+
+#include <cstdint>
+
+#include "base/names.hpp"
+#include "base/units.hpp"
+
+namespace gw {
+
+struct Allocation {
+  gpuwire_memory kind = GPUWIRE_MEMORY_PAGEABLE;
+  Range range;              ///< For VMM, the mappings under the buffer. Empty if pageable.
+  uint64_t id = 0;          ///< Never repeats in a process, even if the address does.
+  void* context = nullptr;  ///< The owning CUDA context. Pool and VMM memory have none.
+  int ordinal = 0;
+  bool rdma_capable = false;
+};
+
+/// The cheapest test, for the hot path of host messages.
+bool is_gpu_pointer(const void* pointer);
+/// Throws if the buffer starts in CUDA's memory and runs past its allocation.
+Allocation allocation_of(Range buffer);
+/// False once the memory is freed, even if its address has come back.
+bool still_allocated(const Allocation& allocation);
+
+}  // namespace gw

@@ -1,0 +1,50 @@
+#include "memory/buffer.hpp"
+
+#include <cstring>
+
+namespace gw {
+
+Buffer check_buffer(const void* data, size_t size, Gpus& gpus) {
+  Buffer buffer{{pointer_to(address_of(data)), size}, {}, nullptr};
+  if (size == 0) return buffer;
+  if (data == nullptr) {
+    throw Error{GPUWIRE_ERR_ARGUMENT, "the buffer is a null pointer, but its size is ", size,
+                " bytes. Check that its allocation succeeded."};
+  }
+  if (size > PTRDIFF_MAX || buffer.range.end() < buffer.range.begin()) {
+    throw Error{GPUWIRE_ERR_ARGUMENT, "the size ", size, " is too large. Was it negative?"};
+  }
+  buffer.allocation = allocation_of(buffer.range);
+  // The check is a system call, so only messages that take far longer pay for it.
+  if (buffer.kind() == GPUWIRE_MEMORY_PAGEABLE && size >= 1 * MiB && !is_mapped(buffer.range)) {
+    throw Error{GPUWIRE_ERR_ARGUMENT,
+                "the buffer of ",
+                size,
+                " bytes at ",
+                data,
+                " runs past the end of its allocation. Check the size and the offset."};
+  }
+  if (on_gpu(buffer.kind())) buffer.gpu = &gpus.owner_of(buffer.allocation);
+  return buffer;
+}
+
+Fence copy_out(const Buffer& buffer, size_t offset, Range chunk) {
+  const std::byte* from = buffer.range.part(offset, chunk.size).data;
+  if (buffer.gpu != nullptr)
+    return buffer.gpu->copy({chunk.data, from, chunk.size, Direction::to_host});
+  std::memcpy(chunk.data, from, chunk.size);
+  return {};
+}
+
+Fence copy_in(const Buffer& buffer, size_t offset, std::span<const std::byte> chunk,
+              gpuwire_memory kind) {
+  std::byte* to = buffer.range.part(offset, chunk.size()).data;
+  if (buffer.gpu != nullptr) {
+    return buffer.gpu->copy(
+        {to, chunk.data(), chunk.size(), on_gpu(kind) ? Direction::within : Direction::from_host});
+  }
+  std::memcpy(to, chunk.data(), chunk.size());
+  return {};
+}
+
+}  // namespace gw

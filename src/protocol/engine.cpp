@@ -1,0 +1,126 @@
+#include "protocol/engine.hpp"
+
+#include <random>
+#include <thread>
+
+namespace gw {
+namespace {
+
+/// Collective. Ranks that disagree would wait for each other for ever, so they fail here.
+Settings agreed_settings(const Communicator& comm) {
+  const int world_rank = rank_in(MPI_COMM_WORLD);
+  configure_log(LogLevel::warn, world_rank);
+  Settings settings;
+  comm.together([&] { settings = parse_settings(process_environment()); });
+  configure_log(settings.log, world_rank);
+
+  std::string own;
+  for (const Setting& row : setting_table()) {
+    if (row.must_agree) own += cat(row.name, '=', row.show(settings), '\n');
+  }
+  std::string first = own;
+  comm.broadcast(first, 0);
+  comm.together([&] {
+    const std::vector<std::string> here = split(own, '\n');
+    const std::vector<std::string> there = split(first, '\n');
+    const auto [a, b] = std::mismatch(here.begin(), here.end(), there.begin(), there.end());
+    if (a == here.end() || b == there.end()) return;
+    throw Error{GPUWIRE_ERR_SETTING, *a, " here, but ", *b,
+                " on rank 0. Give all ranks the same value (mpirun -x or -genv)."};
+  });
+  return settings;
+}
+
+Magic shared_magic(const Communicator& comm) {
+  std::random_device source;
+  std::uniform_int_distribution<uint64_t> any;
+  Magic magic{any(source), any(source)};
+  GW_MPI(Bcast, magic.data(), sizeof magic, MPI_BYTE, 0, comm.get());
+  return magic;
+}
+
+}  // namespace
+
+Error departure_of(int peer) {
+  return Error{GPUWIRE_ERR_PEER, "rank ", peer,
+               " closed its context without posting the other end. Look for an error there."};
+}
+
+Engine::Engine(MPI_Comm comm)
+    : comm_{Communicator::duplicate(comm)},
+      settings_{agreed_settings(comm_)},
+      magic_{shared_magic(comm_)} {
+  control_.listen(Topic::goodbye, [this](int peer, Bytes) { departed_[peer] = Clock::now(); });
+  if (transports_.ranks_on_node() >= std::thread::hardware_concurrency()) yield_eagerly();
+}
+
+void Engine::start(Matcher& matcher) {
+  matcher_ = &matcher;
+  enrolment_.emplace(static_cast<Pollable&>(*this));
+}
+
+bool Engine::busy() const { return !switchboard_.idle() || matcher_->busy(); }
+
+void Engine::poll(Clock::time_point now) noexcept {
+  if (broken_) return;
+  broken_ = error_of([&] {
+    matcher_->poll(now);
+    control_.poll();
+    transports_.progress(now);
+    switchboard_.advance(now);
+    control_.flush();
+    gpus_.flush(now);
+    outbox_.reap();
+    if (housekeeping_.due(now)) housekeeping();
+  });
+}
+
+void Engine::housekeeping() {
+  cache_.sweep();
+  control_.flush();
+  for (const auto& [peer, when] : departed_) {
+    switchboard_.fail_unmatched_sends(peer, departure_of(peer));
+  }
+}
+
+template <class Done>
+void Engine::await(const Done& done) {
+  poll_until([&] {
+    check_health();
+    return done();
+  });
+}
+
+void Engine::close(bool say_goodbye) {
+  const auto error = error_of([&] {
+    await([&] { return !switchboard_.receiving(); });
+    MPI_Request everyone = MPI_REQUEST_NULL;
+    {
+      const ProgressLock lock;
+      for (int peer = 0; say_goodbye && peer < comm_.size(); ++peer) {
+        control_.post(peer, Topic::goodbye, 0);
+      }
+      control_.flush();
+      GW_MPI(Ibarrier, comm_.get(), &everyone);
+    }
+    await([&] { return test_request(everyone); });
+    const Error unreceived{GPUWIRE_ERR_PEER, "the message was never received."};
+    await([&] {
+      switchboard_.fail_unmatched_sends(std::nullopt, unreceived);
+      return switchboard_.idle();
+    });
+  });
+  enrolment_.reset();
+  if (settings_.report) {
+    for (const std::string& line : counters_.report()) print_line(line);
+  }
+  if (error) throw Error{*error};
+  {
+    const ProgressLock lock;
+    transports_.disconnect();
+  }
+  // Once this ends, no peer has our memory mapped, and it may be freed.
+  poll_until([&] { return control_.try_close(); });
+}
+
+}  // namespace gw

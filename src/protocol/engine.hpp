@@ -1,0 +1,77 @@
+#pragma once
+
+#include <set>
+
+#include "protocol/progress.hpp"
+#include "protocol/transfer.hpp"
+
+namespace gw {
+
+/// Finds offers in the messages that MPI has matched, and starts their receives.
+class Matcher {
+ public:
+  virtual ~Matcher() = default;
+  virtual void poll(Clock::time_point now) = 0;
+  virtual bool busy() const = 0;
+};
+
+/// Everything that one rank needs to move messages among the ranks of a communicator.
+/// Every call but the constructor, start(), close() and the destructor needs the ProgressLock.
+class Engine final : private Pollable {
+ public:
+  /// Collective. Throws on all ranks if it fails on one.
+  explicit Engine(MPI_Comm comm);
+
+  /// Joins the progress loop. The matcher must stay alive until close().
+  void start(Matcher& matcher);
+  /// Collective. Finishes the matched transfers, then lets go of the peers.
+  /// With `say_goodbye`, peers that still wait for this rank get an error.
+  void close(bool say_goodbye);
+
+  const Services& services() const { return services_; }
+  const Communicator& comm() const { return comm_; }
+  const Magic& magic() const { return magic_; }
+  Gpus& gpus() { return gpus_; }
+  RegistrationCache& cache() { return cache_; }
+  Outbox& outbox() { return outbox_; }
+  /// When each peer that has said goodbye did so.
+  const std::map<int, Clock::time_point>& departed() const { return departed_; }
+
+  /// Throws if progress has stopped for good, which only a failure of the MPI can cause.
+  void check_health() const {
+    if (broken_) throw Error{*broken_};
+  }
+
+ private:
+  void poll(Clock::time_point now) noexcept override;
+  bool busy() const override;
+  void housekeeping();
+  template <class Done>
+  void await(const Done& done);
+
+  Communicator comm_;
+  Settings settings_;
+  Magic magic_;
+  Counters counters_;
+  std::pmr::unsynchronized_pool_resource memory_;
+  Control control_{comm_};
+  Outbox outbox_;
+  Gpus gpus_{counters_};
+  Transports transports_{settings_, control_, counters_};
+  Pools pools_{settings_, counters_};
+  RegistrationCache cache_{settings_, transports_, counters_};
+  Planner planner_{settings_, transports_, cache_};
+  Switchboard switchboard_{control_, &memory_};
+  Services services_{settings_, counters_, control_,     transports_,
+                     pools_,    planner_,  switchboard_, &memory_};
+  Matcher* matcher_ = nullptr;
+  Metronome housekeeping_{std::chrono::milliseconds{5}};
+  std::map<int, Clock::time_point> departed_;
+  std::optional<Error> broken_;
+  std::optional<Enrolment> enrolment_;
+};
+
+/// The error of a transfer whose peer has closed its context.
+Error departure_of(int peer);
+
+}  // namespace gw

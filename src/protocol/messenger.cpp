@@ -1,0 +1,153 @@
+#include "protocol/messenger.hpp"
+
+namespace gw {
+
+Messenger::Messenger(Engine& engine, MPI_Comm comm)
+    : engine_{engine},
+      comm_{Communicator::duplicate(comm)},
+      envelope_size_{std::max(sizeof(Offer), engine.services().settings.eager_limit)},
+      messages_{engine.services().memory} {}
+
+Messenger::~Messenger() {
+  for (MPI_Request& request : requests_) {
+    warn_if_mpi_failed(PMPI_Cancel(&request), "MPI_Cancel");
+    warn_if_mpi_failed(PMPI_Wait(&request, MPI_STATUS_IGNORE), "MPI_Wait");
+  }
+}
+
+void Messenger::check_address(int peer, int tag, bool wildcards) const {
+  if ((peer < 0 || peer >= comm_.size()) && !(wildcards && peer == GPUWIRE_ANY_SOURCE)) {
+    throw Error{
+        GPUWIRE_ERR_ARGUMENT,    "there is no rank ", peer,
+        ". Give one from 0 to ", comm_.size() - 1,    wildcards ? ", or GPUWIRE_ANY_SOURCE." : "."};
+  }
+  if ((tag < 0 || tag > max_tag_) && !(wildcards && tag == GPUWIRE_ANY_TAG)) {
+    throw Error{GPUWIRE_ERR_ARGUMENT,
+                "the tag ",
+                tag,
+                " is out of range. Give one from 0 to ",
+                max_tag_,
+                wildcards ? ", or GPUWIRE_ANY_TAG." : "."};
+  }
+}
+
+Message& Messenger::make(int peer, int tag) {
+  engine_.check_health();
+  Message& message = messages_.emplace_back(*this, peer, tag);
+  message.place_ = std::prev(messages_.end());
+  return message;
+}
+
+Message& Messenger::send(const Buffer& buffer, int dest, int tag) {
+  const Services& services = engine_.services();
+  Message& message = make(dest, tag);
+  const size_t size = buffer.range.size;
+  if (buffer.gpu == nullptr && size <= services.settings.eager_limit) {
+    engine_.outbox().send({buffer.range.data, size}, dest, tag, comm_.get());
+    message.result_ = {std::nullopt, size, {}};
+    services.counters.sent[GPUWIRE_PATH_EAGER].add(size);
+  } else {
+    Send& send = message.send_.emplace(services, buffer, dest, false);
+    message.transfer_ = &send;
+    engine_.outbox().send(bytes_of(send.offer(engine_.magic())), dest, tag, comm_.get());
+  }
+  return message;
+}
+
+Message& Messenger::receive(const Buffer& buffer, int source, int tag) {
+  Message& message = make(source, tag);
+  message.buffer_ = buffer;
+  if (spare_envelopes_.empty()) {
+    message.envelope_.reset(new std::byte[envelope_size_]);
+  } else {
+    message.envelope_ = std::move(spare_envelopes_.back());
+    spare_envelopes_.pop_back();
+  }
+  MPI_Request request = MPI_REQUEST_NULL;
+  GW_MPI(Irecv, message.envelope_.get(), static_cast<int>(envelope_size_), MPI_BYTE,
+         source == GPUWIRE_ANY_SOURCE ? MPI_ANY_SOURCE : source,
+         tag == GPUWIRE_ANY_TAG ? MPI_ANY_TAG : tag, comm_.get(), &request);
+  requests_.push_back(request);
+  posted_.push_back(&message);
+  return message;
+}
+
+void Messenger::release(Message& message) {
+  constexpr size_t kSpareEnvelopes = 256;
+  if (message.envelope_ && spare_envelopes_.size() < kSpareEnvelopes) {
+    spare_envelopes_.push_back(std::move(message.envelope_));
+  }
+  messages_.erase(message.place_);
+}
+
+void Messenger::poll(Clock::time_point now) {
+  if (requests_.empty()) return;
+  indices_.resize(requests_.size());
+  statuses_.resize(requests_.size());
+  int count = 0;
+  GW_MPI(Testsome, static_cast<int>(requests_.size()), requests_.data(), &count, indices_.data(),
+         statuses_.data());
+  for (size_t i = 0; i < static_cast<size_t>(count); ++i) {
+    on_match(*posted_[static_cast<size_t>(indices_[i])], statuses_[i]);
+  }
+  if (count > 0) drop_matched();
+  if (!engine_.departed().empty()) cancel_receives_from_departed(now);
+}
+
+void Messenger::drop_matched() {
+  size_t kept = 0;
+  for (size_t i = 0; i < requests_.size(); ++i) {
+    if (requests_[i] == MPI_REQUEST_NULL) continue;
+    requests_[kept] = requests_[i];
+    posted_[kept++] = posted_[i];
+  }
+  requests_.resize(kept);
+  posted_.resize(kept);
+}
+
+void Messenger::on_match(Message& message, const MPI_Status& status) {
+  message.peer_ = status.MPI_SOURCE;
+  message.tag_ = status.MPI_TAG;
+  const Bytes bytes{message.envelope_.get(), byte_count(status)};
+  const Services& services = engine_.services();
+  const std::optional<Offer> offer = offer_in(bytes, engine_.magic());
+  message.transfer_ =
+      offer ? &message.receive_.emplace(services, message.buffer_, *offer)
+            : &message.receive_.emplace(services, message.buffer_, message.peer_, bytes);
+}
+
+void Messenger::cancel(size_t index, const Error& why) {
+  MPI_Status status;
+  GW_MPI(Cancel, &requests_[index]);
+  GW_MPI(Wait, &requests_[index], &status);
+  if (was_cancelled(status)) {
+    posted_[index]->result_ = {why, 0, {}};
+  } else {
+    on_match(*posted_[index], status);
+  }
+}
+
+bool Messenger::cancel_receives() {
+  const size_t count = requests_.size();
+  const Error why{GPUWIRE_ERR_ARGUMENT, "the context was closed before the message came."};
+  for (size_t i = 0; i < count; ++i) cancel(i, why);
+  drop_matched();
+  return count > 0;
+}
+
+void Messenger::cancel_receives_from_departed(Clock::time_point now) {
+  // A goodbye travels on another communicator, so it may overtake the peer's last messages.
+  constexpr auto kGrace = std::chrono::seconds{1};
+  const auto& departed = engine_.departed();
+  const auto gone = [&](const auto& entry) { return now - entry.second > kGrace; };
+  const bool all_gone = std::count_if(departed.begin(), departed.end(), gone) == comm_.size() - 1;
+  for (size_t i = 0; i < requests_.size(); ++i) {
+    const int source = posted_[i]->peer_;
+    const auto found =
+        source == GPUWIRE_ANY_SOURCE && all_gone ? departed.begin() : departed.find(source);
+    if (found != departed.end() && gone(*found)) cancel(i, departure_of(found->first));
+  }
+  drop_matched();
+}
+
+}  // namespace gw

@@ -1,0 +1,80 @@
+// Tagged messages on a private communicator: MPI matches, the engine moves the bytes.
+#pragma once
+
+#include <list>
+
+#include "protocol/engine.hpp"
+#include "protocol/receive.hpp"
+#include "protocol/send.hpp"
+
+namespace gw {
+
+class Messenger;
+
+/// One send or receive, from its posting until its owner releases it.
+class Message {
+ public:
+  Message(Messenger& owner, int peer, int tag) : owner_{owner}, peer_{peer}, tag_{tag} {}
+
+  Messenger& owner() const { return owner_; }
+  int peer() const { return peer_; }
+  int tag() const { return tag_; }
+  bool done() const { return result_.has_value() || (transfer_ != nullptr && transfer_->done()); }
+  const Outcome& outcome() const { return result_ ? *result_ : transfer_->outcome(); }
+
+ private:
+  friend class Messenger;
+
+  Messenger& owner_;
+  int peer_;
+  int tag_;
+  std::optional<Outcome> result_;  ///< If it ended without a transfer.
+  std::optional<Send> send_;
+  std::optional<Receive> receive_;
+  Transfer* transfer_ = nullptr;
+  Buffer buffer_;
+  std::unique_ptr<std::byte[]> envelope_;  // NOLINT(modernize-avoid-c-arrays): not zeroed.
+  std::pmr::list<Message>::iterator place_;
+};
+
+/// Every call but the constructor and the destructor needs the ProgressLock.
+class Messenger final : public Matcher {
+ public:
+  /// Collective.
+  Messenger(Engine& engine, MPI_Comm comm);
+  ~Messenger() override;
+
+  /// Throws unless a message can go to, or with `wildcards` come from, this rank and tag.
+  void check_address(int peer, int tag, bool wildcards) const;
+  Message& send(const Buffer& buffer, int dest, int tag);
+  Message& receive(const Buffer& buffer, int source, int tag);
+  /// The message must be done.
+  void release(Message& message);
+  /// Ends the receives that have not matched. False if there was none.
+  bool cancel_receives();
+
+  Engine& engine() const { return engine_; }
+  void poll(Clock::time_point now) override;
+  bool busy() const override { return !posted_.empty(); }
+
+ private:
+  Message& make(int peer, int tag);
+  void on_match(Message& message, const MPI_Status& status);
+  void cancel_receives_from_departed(Clock::time_point now);
+  void cancel(size_t index, const Error& why);
+  void drop_matched();
+
+  Engine& engine_;
+  Communicator comm_;
+  int max_tag_ = max_tag();
+  size_t envelope_size_;
+  std::pmr::list<Message> messages_;
+  std::vector<std::unique_ptr<std::byte[]>> spare_envelopes_;  // NOLINT(modernize-avoid-c-arrays)
+  // The receives that MPI has not matched yet, side by side.
+  std::vector<MPI_Request> requests_;
+  std::vector<Message*> posted_;
+  std::vector<int> indices_;
+  std::vector<MPI_Status> statuses_;
+};
+
+}  // namespace gw

@@ -1,0 +1,93 @@
+#include "protocol/transfer.hpp"
+
+namespace gw {
+
+void Transfer::finish() {
+  done_ = true;
+  if (outcome_.error && outcome_.error->code() != GPUWIRE_ERR_TRUNCATED) return;
+  Counters& counters = services_.counters;
+  (name_.sending ? counters.sent : counters.received)[outcome_.route.path].add(outcome_.size);
+  log(LogLevel::debug, name_.sending ? "sent " : "received ", outcome_.size, " bytes, rank ",
+      name_.peer, ", ", name_of(outcome_.route.path), " over ", name_of(outcome_.route.transport));
+}
+
+void Transfer::report_failure(Topic topic) const {
+  const std::string_view text = outcome_.error->what();
+  services_.control.post(name_.peer, topic, Failure{name_.send, outcome_.error->code()},
+                         std::as_bytes(std::span{text}));
+}
+
+Error Transfer::peer_failure(Bytes message) const {
+  take<Failure>(message);
+  return Error{GPUWIRE_ERR_PEER,
+               name_.sending ? "the receive" : "the send",
+               " on rank ",
+               name_.peer,
+               " failed: ",
+               std::string_view{reinterpret_cast<const char*>(message.data()), message.size()}};
+}
+
+Switchboard::Switchboard(Control& control, std::pmr::memory_resource* memory)
+    : memory_{memory}, transfers_{memory}, early_{memory} {
+  for (const Topic topic : {Topic::grant, Topic::receiver_failed, Topic::payload, Topic::refusal,
+                            Topic::sender_failed}) {
+    control.listen(topic, [this, topic](int peer, Bytes bytes) { on_message(topic, peer, bytes); });
+  }
+}
+
+void Switchboard::add(Transfer& transfer) {
+  transfers_.emplace(transfer.name_, &transfer);
+  if (transfer.name_.sending) ++sends_;
+  wake(transfer);
+  if (const auto early = early_.find(transfer.name_); early != early_.end()) {
+    deliver(transfer, early->second.topic, early->second.bytes);
+    early_.erase(early);
+  }
+}
+
+void Switchboard::remove(Transfer& transfer) {
+  transfers_.erase(transfer.name_);
+  if (transfer.name_.sending) --sends_;
+}
+
+void Switchboard::wake(Transfer& transfer) {
+  if (!std::exchange(transfer.active_, true)) active_.push_back(&transfer);
+}
+
+void Switchboard::on_message(Topic topic, int peer, Bytes message) {
+  Bytes head = message;
+  const Transfer::Name name{topic == Topic::grant || topic == Topic::receiver_failed, peer,
+                            take<uint64_t>(head)};
+  if (const auto found = transfers_.find(name); found != transfers_.end()) {
+    deliver(*found->second, topic, message);
+  } else if (topic == Topic::payload || topic == Topic::sender_failed) {
+    early_.emplace(name, EarlyMessage{topic, {message.begin(), message.end(), memory_}});
+  }
+}
+
+void Switchboard::deliver(Transfer& transfer, Topic topic, Bytes message) {
+  if (const auto error = error_of([&] { transfer.on_message(topic, message); })) {
+    transfer.fail(*error);
+  }
+  wake(transfer);
+}
+
+void Switchboard::advance(Clock::time_point now) {
+  std::erase_if(active_, [&](Transfer* transfer) {
+    if (const auto error = error_of([&] { transfer->active_ = transfer->advance(now); })) {
+      transfer->fail(*error);
+    }
+    if (transfer->done_) remove(*transfer);
+    return transfer->done_ || !transfer->active_;
+  });
+}
+
+void Switchboard::fail_unmatched_sends(std::optional<int> peer, const Error& error) {
+  for (const auto& [name, transfer] : transfers_) {
+    if (!transfer->unmatched() || (peer && *peer != name.peer)) continue;
+    transfer->fail(error);
+    wake(*transfer);
+  }
+}
+
+}  // namespace gw

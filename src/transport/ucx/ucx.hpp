@@ -1,0 +1,19 @@
+#pragma once
+
+#include "transport/transport.hpp"
+
+namespace gw {
+
+/// Tagged messages over UCP. Throws GPUWIRE_ERR_UNSUPPORTED, with the reason, if UCX is not usable.
+std::unique_ptr<Transport> open_ucx(Control& control);
+
+struct UcxFacts {
+  std::string version;
+  bool has_cuda = false;
+  /// Why UCX would not move GPU memory by GPUDirect RDMA, with the cure. Empty if it would.
+  std::string gpudirect_obstacle;
+};
+/// Throws as open_ucx does.
+UcxFacts ucx_facts();
+
+}  // namespace gw
