@@ -1,0 +1,171 @@
+// Devices and contexts.
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "doubles/gpu/machine.hpp"
+
+emulated::GpuControls emulated_gpu_controls;
+
+namespace emulated {
+namespace {
+
+thread_local std::vector<CUcontext> stack;
+
+}  // namespace
+
+Machine& machine() {
+  static Machine& once = *new Machine;
+  return once;
+}
+
+CUcontext current_context() {
+  return stack.empty() || stack.back()->id == 0 ? nullptr : stack.back();
+}
+
+void misuse(const std::string& what) {
+  std::fprintf(stderr, "emulated GPU: %s\n", what.c_str());
+  std::abort();
+}
+
+}  // namespace emulated
+
+using namespace emulated;
+
+CUresult cuInit(unsigned) {
+  const Lock lock{machine().mutex};
+  machine().initialized = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult error, const char** name) {
+  *name = error == CUDA_ERROR_OUT_OF_MEMORY     ? "CUDA_ERROR_OUT_OF_MEMORY"
+          : error == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS"
+                                                : nullptr;
+  return *name != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult, const char** text) {
+  *text = "emulated failure";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  *count = kGpus;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  *device = ordinal;
+  return ordinal >= 0 && ordinal < kGpus ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice) {
+  std::snprintf(name, size, "Emulated GPU");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  *uuid = {};
+  gethostname(uuid->bytes, sizeof uuid->bytes - 1);
+  uuid->bytes[sizeof uuid->bytes - 1] = static_cast<char>(device + 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+      *value = 1;
+      break;
+    default:
+      *value = 0;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  const Lock lock{machine().mutex};
+  if (!machine().initialized) return CUDA_ERROR_NOT_INITIALIZED;
+  *context = &machine().contexts.at(device);
+  if ((*context)->id == 0) {
+    **context = {device, ++machine().last_id, CUDA_SUCCESS, new_stream(*context)};
+    emulated_gpu_controls.contexts |= 1U << device;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
+
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+  Lock lock{machine().mutex};
+  CUcontext context = &machine().contexts.at(device);
+  drain(lock, context);
+  drop_memory_of(context);
+  std::erase_if(machine().streams, [&](CUstream stream) {
+    const std::unique_ptr<CUstream_st> doomed{stream->context == context ? stream : nullptr};
+    return doomed != nullptr;
+  });
+  context->id = 0;
+  emulated_gpu_controls.contexts &= ~(1U << device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  const Lock lock{machine().mutex};
+  *context = stack.empty() ? nullptr : stack.back();
+  return machine().initialized ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  if (!stack.empty()) stack.pop_back();
+  if (context != nullptr) stack.push_back(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  stack.push_back(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  if (stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  *context = stack.back();
+  stack.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  const Lock lock{machine().mutex};
+  *id = context->id;
+  return *id != 0 ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  const Lock lock{machine().mutex};
+  if (current_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  *device = current_context()->device;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() {
+  return in_context([](Lock& lock, CUcontext context) {
+    drain(lock, context);
+    return context->fault;
+  });
+}
+
+CUresult cuCtxGetStreamPriorityRange(int* lowest, int* highest) {
+  *lowest = 0;
+  *highest = -1;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  std::swap(current, *mode);
+  return CUDA_SUCCESS;
+}

@@ -1,0 +1,27 @@
+// What tests, and the software HCA, can ask of the emulated GPU beyond CUDA's own interface.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace emulated {
+
+struct GpuControls {
+  std::atomic<bool> refuse_pinning{false};
+  std::atomic<bool> refuse_ipc_open{false};
+  std::atomic<bool> refuse_allocation{false};
+  std::atomic<bool> fault_next_kernel{false};
+  std::atomic<unsigned> contexts{0};  ///< A bit for each GPU that has one.
+};
+
+/// Null unless the CUDA driver of this process is the emulated one.
+inline GpuControls* gpu_controls() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) return nullptr;
+  return static_cast<GpuControls*>(dlsym(library, "emulated_gpu_controls"));
+}
+
+}  // namespace emulated

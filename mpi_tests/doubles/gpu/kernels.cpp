@@ -1,0 +1,82 @@
+// Runs the library's own kernel code on the CPU, after checking every address that it is given.
+#include <string_view>
+
+#include "device/kernels/copy.hpp"
+#include "doubles/gpu/machine.hpp"
+
+struct CUfunc_st {
+  std::string_view name;
+  CUresult (*launch)(CUstream stream, unsigned blocks, const void* arguments);
+};
+
+namespace emulated {
+namespace {
+
+using namespace gw::kernel;
+
+template <class T>
+void translate(T*& pointer, size_t size, CUcontext context) {
+  pointer = reinterpret_cast<T*>(view(reinterpret_cast<CUdeviceptr>(pointer), size, context));
+}
+
+void translate(Segment& segment, CUcontext context) {
+  translate(segment.to, segment.size, context);
+  translate(segment.from, segment.size, context);
+}
+
+template <class Arguments>
+CUresult launch(CUstream stream, unsigned blocks, const void* arguments) {
+  return enqueue(stream, [blocks,
+                          given = *static_cast<const Arguments*>(arguments)](CUcontext context) {
+    if (emulated_gpu_controls.fault_next_kernel.exchange(false)) {
+      context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+      return true;
+    }
+    Arguments batch = given;
+    for (unsigned i = 0; i < batch.count; ++i) translate(batch.items[i], context);
+    // The loops of a thread stride by the size of its block, so a few threads cover as much.
+    constexpr unsigned kFewThreads = 3;
+    for (unsigned block = blocks; block-- > 0;) {
+      for (unsigned t = 0; t < kFewThreads; ++t)
+        work(item_of(batch, block), {block, t, kFewThreads});
+    }
+    word_at(reinterpret_cast<CUdeviceptr>(batch.signal.flag), context).store(batch.signal.value);
+    return true;
+  });
+}
+
+std::array functions{CUfunc_st{"gpuwire_copy_one", launch<CopyOne>},
+                     CUfunc_st{"gpuwire_copy_many", launch<CopyMany>}};
+
+}  // namespace
+}  // namespace emulated
+
+using namespace emulated;
+
+CUresult cuModuleLoadData(CUmodule* module, const void*) {
+  return in_context([&](Lock&, CUcontext context) {
+    *module = reinterpret_cast<CUmodule>(context);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  return in_context([&](Lock&, CUcontext context) {
+    return module == reinterpret_cast<CUmodule>(context) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+  });
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
+  for (CUfunc_st& known : functions) {
+    if (known.name != name) continue;
+    *function = &known;
+    return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads,
+                        unsigned, unsigned, unsigned, CUstream stream, void** arguments, void**) {
+  if (blocks == 0 || threads > kThreads) return CUDA_ERROR_INVALID_VALUE;
+  return function->launch(stream, blocks, arguments[0]);
+}

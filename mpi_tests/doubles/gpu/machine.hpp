@@ -1,0 +1,118 @@
+// An emulated CUDA driver, stricter than the real one. It has several GPUs; their memory faults
+// when the CPU touches it; freed addresses come back at once; and queued work finishes late.
+#pragma once
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "doubles/gpu/controls.hpp"
+
+struct CUctx_st {
+  int device = 0;
+  unsigned long long id = 0;  ///< 0 while there is no context.
+  CUresult fault = CUDA_SUCCESS;
+  CUstream default_stream = nullptr;
+};
+
+struct CUstream_st {
+  struct Operation {
+    /// False if it must wait, and be tried again.
+    std::function<bool()> run;
+    std::chrono::steady_clock::time_point due;
+  };
+  CUcontext context;
+  std::deque<Operation> queue;
+};
+
+extern "C" emulated::GpuControls emulated_gpu_controls;
+
+namespace emulated {
+
+inline constexpr int kGpus = 2;
+inline constexpr size_t kGranule = size_t{2} << 20;
+
+enum class Kind { device, pool, vmm, imported, managed, pinned };
+
+/// Pages that other processes can open, as they can the memory of a GPU.
+struct Storage {
+  explicit Storage(size_t size);
+  explicit Storage(const std::string& path);
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  int fd;
+};
+
+struct Block {
+  Kind kind;
+  CUdeviceptr base;
+  size_t size;
+  CUcontext context;
+  std::shared_ptr<Storage> storage{};  ///< Null for the host's own memory.
+  unsigned long long id = 0;
+  bool sync_memops = false;
+  bool accessible = true;
+  bool owns_pages = false;
+  std::string origin{};  ///< For an import: the exporter and the address there.
+  unsigned long long origin_id = 0;
+};
+
+struct Machine {
+  std::mutex mutex;
+  std::condition_variable changed;
+  bool initialized = false;
+  std::array<CUctx_st, kGpus> contexts;
+  std::map<CUdeviceptr, Block> blocks;
+  std::map<CUdeviceptr, size_t> reserved;
+  std::set<CUstream> streams;
+  unsigned long long last_id = 0;
+};
+
+using Lock = std::unique_lock<std::mutex>;
+
+// Everything below needs the machine's mutex.
+Machine& machine();
+/// Null unless the thread has a context that is alive.
+CUcontext current_context();
+Block* block_at(CUdeviceptr address);
+/// Ends the process: the real driver would leave this undefined.
+[[noreturn]] void misuse(const std::string& what);
+
+/// Where the CPU finds a range, for a copy engine or, with its context, for a kernel.
+/// Anything out of that one's reach is misuse.
+std::byte* view(CUdeviceptr address, size_t size, CUcontext kernel_context = nullptr);
+inline std::atomic<uint32_t>& word_at(CUdeviceptr address, CUcontext context) {
+  return *reinterpret_cast<std::atomic<uint32_t>*>(view(address, sizeof(uint32_t), context));
+}
+void drop_memory_of(CUcontext context);
+
+CUstream new_stream(CUcontext context);
+/// Waits for every stream of the context, as the calls that free memory do.
+void drain(Lock& lock, CUcontext context);
+
+// These two take the mutex.
+CUresult enqueue(CUstream stream, const std::function<bool(CUcontext)>& operation);
+
+/// The body of a driver call that needs a context.
+template <class Body>
+CUresult in_context(const Body& body) {
+  Lock lock{machine().mutex};
+  if (!machine().initialized) return CUDA_ERROR_NOT_INITIALIZED;
+  CUcontext context = current_context();
+  if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return context->fault != CUDA_SUCCESS ? context->fault : body(lock, context);
+}
+
+}  // namespace emulated

@@ -1,0 +1,51 @@
+#include "support/setups.hpp"
+
+#include "transport/ucx/ucx.hpp"
+
+namespace gw::test {
+
+std::string Setup::expected_route(gpuwire_memory from, gpuwire_memory to) const {
+  if (on_gpu(from) && on_gpu(to)) return gpu_to_gpu;
+  return on_gpu(from) || on_gpu(to) ? gpu_and_host : host_to_host;
+}
+
+std::vector<Setup> all_setups() {
+  const auto remote = [](const std::string& transport) {
+    return Setup{
+        transport + "_pinned",
+        {{"GPUWIRE_ALL_REMOTE", "1"}, {"GPUWIRE_TRANSPORT", transport}, {"GPUWIRE_PATH", "pinned"}},
+        "pinned/" + transport,
+        "pinned/" + transport,
+        "host/" + transport};
+  };
+  return {{"ipc", {}, "ipc/ipc", "pinned/shm", "host/mpi"},
+          {"ipc_uncached",
+           {{"GPUWIRE_CACHE_SIZE", "0"}, {"GPUWIRE_GPU_LIMIT", "4M"}},
+           "ipc/ipc",
+           "pinned/shm",
+           "host/mpi"},
+          {"shm", {{"GPUWIRE_TRANSPORT", "shm"}}, "pinned/shm", "pinned/shm", "host/shm"},
+          {"shm_one_chunk",
+           {{"GPUWIRE_PATH", "pinned"},
+            {"GPUWIRE_CHUNK_SIZE", "64K"},
+            {"GPUWIRE_PINNED_LIMIT", "128K"}},
+           "pinned/shm",
+           "pinned/shm",
+           "host/mpi"},
+          remote("ucx"),
+          remote("mpi")};
+}
+
+std::string route_name(const gpuwire::Route& route) {
+  return cat(gpuwire_path_name(route.path), '/', route.transport);
+}
+
+void SetupTest::SetUp() {
+  if (GetParam().name.starts_with("ucx")) {
+    static const std::optional<Error> missing = error_of(ucx_facts);
+    if (missing) GTEST_SKIP() << missing->what();
+  }
+  context_ = open_context(GetParam().settings);
+}
+
+}  // namespace gw::test

@@ -1,0 +1,22 @@
+"""Runs the tools as a user does. CMake passes the launcher and the folder of the programs."""
+
+import os
+import shlex
+import subprocess
+
+BIN = os.environ["TEST_BIN"]
+EMULATED = {"LD_LIBRARY_PATH": os.environ.get("TEST_EMULATED_PATH", "")}
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def mpirun(ranks, program, *flags, env=None):
+    launcher = [*shlex.split(os.environ["TEST_MPIRUN"]), str(ranks)]
+    return subprocess.run(
+        [*launcher, os.path.join(BIN, program), *flags],
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )

@@ -1,0 +1,54 @@
+import csv
+import json
+import unittest
+
+from harness import EMULATED, NO_GPU, mpirun
+
+needs_emulator = unittest.skipUnless(EMULATED["LD_LIBRARY_PATH"], "needs the emulated GPU")
+
+
+def pingpong(*flags, env=NO_GPU, ranks=2):
+    return mpirun(ranks, "gpuwire-pingpong", "--iterations=3", "--window", "4", *flags, env=env)
+
+
+class PingPong(unittest.TestCase):
+    def test_says_first_that_there_is_no_gpu(self):
+        run = pingpong("--sizes", "0,8:16,1MiB")
+        self.assertEqual(run.returncode, 0, run.stderr)
+        self.assertIn("No GPU", run.stdout.splitlines()[0])
+        self.assertRegex(run.stdout, r"1 MiB +gpuwire +host/mpi")
+
+    @needs_emulator
+    def test_json_compares_with_the_alternatives(self):
+        run = pingpong("--sizes=64k", "--compare", "--json", env=EMULATED)
+        rows = json.loads(run.stdout)["results"]
+        paths = {row["method"]: row["path"] for row in rows}
+        self.assertEqual(paths["gpuwire"], "ipc/ipc")
+        self.assertLessEqual({"by-hand", "limit"}, set(paths))
+        for row in rows:
+            self.assertTrue(0 < row["p10_us"] <= row["median_us"] <= row["p90_us"], row)
+
+    @needs_emulator
+    def test_csv_and_report_with_a_memory_kind_per_side(self):
+        env = {**EMULATED, "GPUWIRE_REPORT": "on"}
+        flags = ["--sizes=1M", "--memory", "Pool,pageable", "--tests=latency", "--csv"]
+        run = pingpong(*flags, env=env)
+        rows = list(csv.DictReader(run.stdout.splitlines()))
+        self.assertEqual([(r["bytes"], r["path"]) for r in rows], [("1048576", "pinned/shm")])
+        self.assertIn("path pinned: sent 6 messages, 6291456 bytes", run.stderr)
+
+    def test_bad_input_is_named_once(self):
+        for arguments, text in [
+            ({"flags": ["--size", "8"]}, "Did you mean --sizes?"),
+            ({"flags": ["--sizes", "64:8"]}, "'64:8' is neither"),
+            ({"flags": ["--memory", "device"]}, "needs a GPU"),
+            ({"ranks": 1}, "needs 2 ranks"),
+            ({"env": {"GPUWIRE_LOG": "loud"}}, "GPUWIRE_LOG='loud'"),
+        ]:
+            run = pingpong(*arguments.pop("flags", []), **arguments)
+            self.assertEqual(run.returncode, 2, run.stderr)
+            self.assertEqual(run.stderr.count(text), 1, run.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,62 @@
+#include "base/settings.hpp"
+
+#include <gtest/gtest.h>
+
+#include "base/error.hpp"
+
+namespace gw {
+namespace {
+
+std::string complaint(const Environment& environment) {
+  const auto error = error_of([&] { parse_settings(environment); });
+  return error ? error->what() : "";
+}
+
+TEST(Sizes, OrdinarySpellingsWork) {
+  for (const char* text : {"4M", "4m", "4MiB", "4 MB", " 4mib ", "4096k", "4194304", "4194304 B"}) {
+    EXPECT_EQ(parse_size(text), 4 * MiB) << text;
+  }
+  EXPECT_EQ(parse_size("1.5G"), 1536 * MiB);
+}
+
+TEST(Sizes, NonsenseIsRefused) {
+  for (const char* text :
+       {"", "M", "-1", "4X", "4MM", "1.5", "1.2.3", "1e3", "99999999999T", "nan"}) {
+    EXPECT_EQ(parse_size(text), std::nullopt) << text;
+  }
+}
+
+TEST(Settings, CaseAndSpacesDoNotMatter) {
+  const Settings settings = parse_settings({{"GPUWIRE_PATH", " Pinned "},
+                                            {"GPUWIRE_STRICT", "YES"},
+                                            {"GPUWIRE_CHUNK_SIZE", "4MiB"},
+                                            {"GPUWIRE_TRANSPORT", ""}});
+  EXPECT_EQ(settings.path, GPUWIRE_PATH_PINNED);
+  EXPECT_TRUE(settings.strict);
+  EXPECT_EQ(settings.chunk_size, 4 * MiB);
+  EXPECT_EQ(settings.transport, std::nullopt);
+}
+
+TEST(Settings, EveryRowReadsBackWhatItShows) {
+  for (const Setting& row : setting_table()) {
+    Settings settings;
+    const std::string shown = row.show(settings);
+    EXPECT_TRUE(row.parse(settings, shown)) << row.name;
+    EXPECT_EQ(row.show(settings), shown);
+  }
+}
+
+TEST(Settings, ErrorsNameCauseAndCure) {
+  EXPECT_EQ(complaint({{"GPUWIRE_PATH", "fast"}}),
+            "GPUWIRE_PATH='fast' is not valid. Give one of auto, ipc, rdma, pinned.");
+  EXPECT_EQ(complaint({{"GPUWIRE_STRCT", "1"}}),
+            "GPUWIRE_STRCT is not a setting. Did you mean GPUWIRE_STRICT?");
+  EXPECT_NE(complaint({{"GPUWIRE_EAGER_LIMIT", "1M"}}).find("0 B to 64 KiB"), std::string::npos);
+  EXPECT_NE(complaint({{"GPUWIRE_PATH", "ipc"}, {"GPUWIRE_ALL_REMOTE", "1"}}), "");
+  EXPECT_NE(complaint({{"GPUWIRE_PATH", "rdma"}, {"GPUWIRE_TRANSPORT", "mpi"}}), "");
+  EXPECT_NE(complaint({{"GPUWIRE_PINNED_LIMIT", "1M"}}), "");
+  EXPECT_EQ(complaint({{"GPUWIRE_INSTALL_DIR", "/opt"}}), "");
+}
+
+}  // namespace
+}  // namespace gw

@@ -1,0 +1,32 @@
+#include "tools/common/timing.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/mpi.hpp"
+
+namespace gw::tools {
+namespace {
+
+double microseconds_of(const std::function<void()>& round) {
+  const Clock::time_point start = Clock::now();
+  round();
+  return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+}
+
+}  // namespace
+
+Timing time_rounds(const std::function<void()>& round, std::optional<size_t> rounds) {
+  constexpr double kBudget = 1e5;
+  round();
+  round();
+  auto count = static_cast<uint64_t>(std::clamp(kBudget / microseconds_of(round), 5.0, 1000.0));
+  GW_MPI(Allreduce, MPI_IN_PLACE, &count, 1, MPI_UINT64_T, MPI_MIN, MPI_COMM_WORLD);
+  std::vector<double> samples(rounds.value_or(count));
+  for (double& sample : samples) sample = microseconds_of(round);
+  std::sort(samples.begin(), samples.end());
+  const size_t n = samples.size();
+  return {samples[n / 2], samples[n / 10], samples[n - 1 - n / 10]};
+}
+
+}  // namespace gw::tools

@@ -1,0 +1,144 @@
+// gpuwire-pingpong: latency and bandwidth between two ranks, beside the alternatives.
+#include <climits>
+#include <set>
+
+#include "tools/pingpong/bench.hpp"
+
+namespace gw::tools {
+namespace {
+
+bool on_all_ranks(bool condition) {
+  int value = condition ? 1 : 0;
+  GW_MPI(Allreduce, MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+  return value != 0;
+}
+
+class PingPong {
+ public:
+  explicit PingPong(const Options& options) : options_{options} {}
+
+  void run() {
+    introduce();
+    for (const size_t size : options_.sizes) {
+      const gpuwire::Route route =
+          context_.query_route(bench_.outbound(), size, peer_, kinds_[peer_]);
+      const std::string path = cat(name_of(route.path), '/', route.transport);
+      if (explained_.insert(path + route.reason).second) remark(cat(path, ": ", route.reason));
+      row(bench_, *gpuwire_, size, "gpuwire", path);
+      if (options_.compare) compare(size, route);
+    }
+    if (rank_ == 0) output_.finish();
+  }
+
+ private:
+  std::array<gpuwire_memory, 2> choose_kinds() const {
+    const gpuwire_memory usual = have_gpus_ ? GPUWIRE_MEMORY_DEVICE : GPUWIRE_MEMORY_PAGEABLE;
+    const auto kinds = options_.memory.value_or(std::array{usual, usual});
+    Communicator::duplicate(MPI_COMM_WORLD).together([&] {
+      if (gpu_ || kinds[rank_] == GPUWIRE_MEMORY_PAGEABLE) return;
+      throw Error{GPUWIRE_ERR_ARGUMENT, name_of(kinds[rank_]), " memory needs a GPU (",
+                  runtime::why_no_gpu(), "). Use --memory pageable."};
+    });
+    return kinds;
+  }
+
+  void introduce() {
+    if (!have_gpus_ && !any_gpu_memory()) {
+      remark(cat("No GPU, so these figures are for host memory (",
+                 gpu_ ? "the other rank has none" : runtime::why_no_gpu(), ")"));
+    }
+    remark(cat(name_of(kinds_[0]), " memory to ", name_of(kinds_[1]), " memory; ",
+               gpu_ ? gpu_->name + "; " : "", mpi_version()));
+    if (ranks_are_time_sliced(gpu_) && any_gpu_memory()) {
+      remark(
+          "Warning: both ranks share one GPU without MPS, so they are time-sliced, at over "
+          "100 us a message. Give each its own GPU, or run 'nvidia-cuda-mps-control -d'.");
+    }
+    remark("medians; latency is one way; spread is the 10th to 90th percentile over the median");
+    if (options_.compare && !mpi_can_take_buffers_)
+      remark("this MPI has no CUDA support to compare with");
+  }
+
+  void compare(size_t size, const gpuwire::Route& route) {
+    if (size <= INT_MAX && any_gpu_memory()) {
+      if (!staged_)
+        staged_ = on_gpu(kinds_[rank_]) ? staged_by_hand(peer_, bench_.room()) : through_mpi(peer_);
+      row(bench_, *staged_, size, "by-hand", "cudaMemcpy+MPI");
+    }
+    if (size <= INT_MAX && mpi_can_take_buffers_) row(bench_, *mpi_, size, "mpi", "MPI's own");
+    if (on_gpu(kinds_[0]) && on_gpu(kinds_[1])) limit(size, route);
+  }
+
+  /// What the hardware under this route can do without any protocol.
+  void limit(size_t size, const gpuwire::Route& route) {
+    const std::string_view transport = route.transport;
+    if (transport == "ipc") {
+      print({{size, Test::latency, "limit", "copy in GPU", 1, bench_.bare_copy(size)}});
+      return;
+    }
+    if (!host_bench_) host_bench_.emplace(options_, GPUWIRE_MEMORY_PINNED);
+    if (transport == "shm") {
+      print({{size, Test::latency, "limit", "two-way PCIe", 1,
+              bench_.pcie_both_ways(size, host_bench_->outbound())}});
+    } else {
+      row(*host_bench_, *gpuwire_, size, "limit", "host memory");
+    }
+  }
+
+  void row(Bench& bench, Method& method, size_t size, const char* name, const std::string& path) {
+    std::vector<Result> results;
+    for (const Test test : options_.tests) {
+      Result& result = results.emplace_back(bench.measure(method, test, size));
+      result.method = name;
+      result.path = path;
+    }
+    print(results);
+  }
+
+  void print(const std::vector<Result>& results) {
+    if (rank_ == 0) output_.add(results);
+  }
+  void remark(const std::string& text) {
+    if (rank_ == 0) output_.remark(text);
+  }
+  bool any_gpu_memory() const { return on_gpu(kinds_[0]) || on_gpu(kinds_[1]); }
+
+  const Options& options_;
+  Output output_{options_};
+  int rank_ = rank_in(MPI_COMM_WORLD);
+  int peer_ = 1 - rank_;
+  std::optional<runtime::GpuFacts> gpu_ = pick_gpu();
+  bool have_gpus_ = on_all_ranks(gpu_.has_value());
+  std::array<gpuwire_memory, 2> kinds_ = choose_kinds();
+  bool mpi_can_take_buffers_ = on_all_ranks(!on_gpu(kinds_[rank_]) || mpi_supports_cuda());
+  Bench bench_{options_, kinds_[rank_]};
+  std::optional<Bench> host_bench_;
+  gpuwire::Context context_{MPI_COMM_WORLD};
+  std::unique_ptr<Method> gpuwire_ = through_gpuwire(context_, peer_);
+  std::unique_ptr<Method> mpi_ = through_mpi(peer_);
+  std::unique_ptr<Method> staged_;
+  std::set<std::string> explained_;
+};
+
+int run(const Options& options) {
+  if (size_of(MPI_COMM_WORLD) != 2) {
+    throw Error{GPUWIRE_ERR_ARGUMENT, "this needs 2 ranks, not ", size_of(MPI_COMM_WORLD),
+                ". Run: mpirun -n 2 gpuwire-pingpong"};
+  }
+  PingPong test{options};
+  // Closing the context is collective, so a failure is reported before the test is destroyed.
+  return abort_on_failure("gpuwire-pingpong", [&] { test.run(); });
+}
+
+}  // namespace
+}  // namespace gw::tools
+
+int main(int argc, char** argv) {
+  using namespace gw::tools;
+  Options options;
+  return run_tool(argc, argv,
+                  {"gpuwire-pingpong",
+                   "Usage: mpirun -n 2 gpuwire-pingpong [FLAGS]\n"
+                   "Times messages between two ranks, checks their bytes and names their path.",
+                   flags_for(options), [&] { return run(options); }});
+}
