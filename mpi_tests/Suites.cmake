@@ -27,6 +27,8 @@ function(gpuwire_suite name program)
         TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT "${test_environment};${arg_ENV}")
       if(device STREQUAL gpu)
         set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT TEST_NEEDS_GPU=1)
+        # Some tests watch the GPU's free memory.
+        set_property(TEST ${test} PROPERTY RESOURCE_LOCK gpu)
       elseif(device STREQUAL emulated)
         # A UCX with CUDA support would hand emulated pointers to the real runtime.
         set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT UCX_MODULES=^cuda)

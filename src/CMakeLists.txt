@@ -4,7 +4,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 add_library(gpuwire_core STATIC
   base/counters.cpp base/log.cpp base/mpi.cpp base/posix.cpp base/settings.cpp base/text.cpp
-  transport/control.cpp transport/outbox.cpp transport/transport.cpp transport/transports.cpp
+  transport/control.cpp transport/outbox.cpp transport/rings.cpp
+  transport/transport.cpp transport/transports.cpp
   transport/host_mpi/host_mpi.cpp
   transport/mapped/ipc.cpp transport/mapped/mapped_transport.cpp transport/mapped/shm.cpp
   memory/buffer.cpp memory/pool.cpp memory/registration_cache.cpp

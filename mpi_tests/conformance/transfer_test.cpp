@@ -51,8 +51,8 @@ TEST_P(Transfer, EveryPairOfMemoryKinds) {
 }
 
 TEST_P(Transfer, SizesAroundEachThreshold) {
-  // An offer's length, the eager limit, the smallest piece, and the largest batched copy.
-  for (const size_t edge : {size_t{2}, size_t{40}, kEagerLimit, 256 * KiB, 1 * MiB}) {
+  // An offer's length, the eager limit, the smallest piece, and the largest batched copies.
+  for (const size_t edge : {size_t{2}, size_t{40}, kEagerLimit, 64 * KiB, 256 * KiB, 2 * MiB}) {
     for (const size_t size : {edge - 1, edge, edge + 1}) {
       check(usual_kind(), usual_kind(), size, 0, 0);
       check(kPageable, usual_kind(), size, 0, 0);
@@ -76,7 +76,7 @@ TEST_P(Transfer, AcrossTheSeamsOfVmmMappings) {
 }
 
 TEST_P(Transfer, LargeSizesAroundEachChunk) {
-  for (const size_t size : {2 * MiB + 1, 16 * MiB + 1, 32 * MiB + 8}) {
+  for (const size_t size : {16 * MiB + 1, 32 * MiB + 8}) {
     check(usual_kind(), usual_kind(), size, 0, 8);
   }
   if (have_gpu()) check(GPUWIRE_MEMORY_POOL, GPUWIRE_MEMORY_POOL, 32 * MiB + 1, 0, 0);

@@ -13,7 +13,7 @@ TEST(UcxOnGpuMemory, MovesRegisteredMemory) {
     GTEST_SKIP() << "needs a real GPU and a UCX with CUDA support";
   }
   const Communicator comm = Communicator::duplicate(MPI_COMM_WORLD);
-  Control control{comm};
+  Control control{comm, true};
   Counters counters;
   Gpus gpus{counters};
   Block block{kDevice, 3 * MiB, 5};

@@ -21,7 +21,7 @@ struct Settings {
   LogLevel log = LogLevel::warn;
   bool report = false;
   size_t eager_limit = 16 * KiB;
-  size_t chunk_size = 2 * MiB;
+  size_t chunk_size = 4 * MiB;
   size_t pinned_limit = 256 * MiB;
   size_t gpu_limit = 256 * MiB;
   size_t cache_size = 8 * GiB;

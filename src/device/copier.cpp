@@ -1,21 +1,18 @@
 #include "device/copier.hpp"
 
-#include <cstdlib>
-
 extern "C" const unsigned long long gpuwire_kernel_image[];  // NOLINT(modernize-avoid-c-arrays)
 
 namespace gw {
 namespace {
 
 constexpr size_t kCacheLine = 128;
-size_t tune(const char* n, size_t d) {
-  const char* v = std::getenv(n);
-  return v ? *parse_size(v) : d;
+/// Above these sizes a copy engine is as quick as a kernel, even if the kernel has company.
+constexpr size_t kBatchLimitOverPcie = 64 * KiB;
+constexpr size_t kBatchLimit = 2 * MiB;
+
+bool crosses_pcie(const Copy& copy) {
+  return copy.direction == Direction::to_host || copy.direction == Direction::from_host;
 }
-/// Above these sizes a copy engine beats a kernel, despite its slower start.
-const size_t kBatchLimitOverPcie = tune("T_PCIE", 256 * KiB);
-const size_t kBatchLimit = 1 * MiB;
-const size_t kKernelLimit = tune("T_KERNEL", 1 * GiB);
 
 uint32_t blocks_for(size_t size) {
   return static_cast<uint32_t>((size + kernel::kTile - 1) / kernel::kTile);
@@ -54,25 +51,10 @@ Copier::Copier(Gpu& gpu, const ContextLife& life, Counters& counters)
 
 Fence Copier::copy(const Copy& copy) {
   if (failure_) throw Error{*failure_};
-  switch (copy.direction) {
-    case Direction::to_host:
-    case Direction::from_host:
-      if (copy.size <= kBatchLimitOverPcie) return add_to_batch(copy);
-      return copy_by_engine(lanes_[copy.direction == Direction::to_host ? kToHost : kFromHost],
-                            copy);
-    case Direction::within:
-      if (copy.size > kBatchLimit && copy.size <= kKernelLimit &&
-          (address_of(copy.to) ^ address_of(copy.from)) % 8 == 0) {
-        return copy_by_kernel(lanes_[kLarge], copy);
-      }
-      [[fallthrough]];
-    case Direction::to_peer:
-      if (copy.size <= kBatchLimit) return add_to_batch(copy);
-      break;
-    case Direction::foreign:
-      break;
-  }
-  return copy_by_engine(lanes_[kLarge], copy);
+  const size_t limit = crosses_pcie(copy) ? kBatchLimitOverPcie : kBatchLimit;
+  if (copy.size <= limit && copy.direction != Direction::foreign) return add_to_batch(copy);
+  if (!crosses_pcie(copy)) return copy_by_engine(lanes_[kLarge], copy);
+  return copy_by_engine(lanes_[copy.direction == Direction::to_host ? kToHost : kFromHost], copy);
 }
 
 void Copier::flush(Clock::time_point now) {
@@ -90,14 +72,9 @@ Fence Copier::add_to_batch(const Copy& copy) {
   }
   batch_.items[batch_.count++] = {copy.to, copy.from, static_cast<uint32_t>(copy.size),
                                   batch_blocks_};
+  latest_ = copy;
   batch_blocks_ += blocks_for(copy.size);
   return {*lanes_[kSmall].flag, lanes_[kSmall].issued + 1, failure_};
-}
-
-Fence Copier::copy_by_kernel(Lane& lane, const Copy& copy) {
-  kernel::CopyOne one{{}, 1, {{copy.to, copy.from, static_cast<uint32_t>(copy.size), 0}}};
-  launch(lane, copy_one_, one, blocks_for(copy.size));
-  return {*lane.flag, lane.issued, failure_};
 }
 
 Fence Copier::copy_by_engine(Lane& lane, const Copy& copy) {
@@ -108,7 +85,9 @@ Fence Copier::copy_by_engine(Lane& lane, const Copy& copy) {
 }
 
 void Copier::launch_batch() {
-  if (batch_.count == 1) {
+  if (batch_.count == 1 && crosses_pcie(latest_)) {
+    copy_by_engine(lanes_[kSmall], latest_);  // Alone, it ends 2 to 3 us before a kernel would.
+  } else if (batch_.count == 1) {
     kernel::CopyOne one{{}, 1, {batch_.items[0]}};
     launch(lanes_[kSmall], copy_one_, one, batch_blocks_);
   } else {

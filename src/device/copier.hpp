@@ -29,7 +29,6 @@ class Copier {
   enum LaneName : uint8_t { kSmall, kLarge, kToHost, kFromHost, kLaneCount };
 
   Fence add_to_batch(const Copy& copy);
-  Fence copy_by_kernel(Lane& lane, const Copy& copy);
   Fence copy_by_engine(Lane& lane, const Copy& copy);
   void launch_batch();
   template <class Arguments>
@@ -46,6 +45,7 @@ class Copier {
   CUfunction copy_many_ = nullptr;
   std::array<Lane, kLaneCount> lanes_;
   kernel::CopyMany batch_{};
+  Copy latest_{};
   uint32_t batch_blocks_ = 0;
   Metronome fault_check_{std::chrono::milliseconds{100}};
   std::optional<Error> failure_;

@@ -59,13 +59,15 @@ void Engine::start(Matcher& matcher) {
   enrolment_.emplace(static_cast<Pollable&>(*this));
 }
 
-bool Engine::busy() const { return !switchboard_.idle() || matcher_->busy(); }
+bool Engine::busy() const {
+  return !switchboard_.idle() || matcher_->busy() || control_.backed_up();
+}
 
 void Engine::poll(Clock::time_point now) noexcept {
   if (broken_) return;
   broken_ = error_of([&] {
-    matcher_->poll(now);
-    control_.poll();
+    // A new match is answered at once. Only so many receives are posted, so control cannot starve.
+    if (!matcher_->poll(now)) control_.poll();
     transports_.progress(now);
     switchboard_.advance(now);
     control_.flush();

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <set>
+#include <map>
 
+#include "base/recycler.hpp"
 #include "protocol/progress.hpp"
 #include "protocol/transfer.hpp"
 
@@ -11,7 +12,8 @@ namespace gw {
 class Matcher {
  public:
   virtual ~Matcher() = default;
-  virtual void poll(Clock::time_point now) = 0;
+  /// True if it has started a receive.
+  virtual bool poll(Clock::time_point now) = 0;
   virtual bool busy() const = 0;
 };
 
@@ -53,8 +55,8 @@ class Engine final : private Pollable {
   Settings settings_;
   Magic magic_;
   Counters counters_;
-  std::pmr::unsynchronized_pool_resource memory_;
-  Control control_{comm_};
+  Recycler memory_;
+  Control control_{comm_, settings_.all_remote};
   Outbox outbox_;
   Gpus gpus_{counters_};
   Transports transports_{settings_, control_, counters_};

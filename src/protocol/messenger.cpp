@@ -80,8 +80,8 @@ void Messenger::release(Message& message) {
   messages_.erase(message.place_);
 }
 
-void Messenger::poll(Clock::time_point now) {
-  if (requests_.empty()) return;
+bool Messenger::poll(Clock::time_point now) {
+  if (requests_.empty()) return false;
   indices_.resize(requests_.size());
   statuses_.resize(requests_.size());
   int count = 0;
@@ -92,6 +92,7 @@ void Messenger::poll(Clock::time_point now) {
   }
   if (count > 0) drop_matched();
   if (!engine_.departed().empty()) cancel_receives_from_departed(now);
+  return count > 0;
 }
 
 void Messenger::drop_matched() {

@@ -54,7 +54,7 @@ class Messenger final : public Matcher {
   bool cancel_receives();
 
   Engine& engine() const { return engine_; }
-  void poll(Clock::time_point now) override;
+  bool poll(Clock::time_point now) override;
   bool busy() const override { return !posted_.empty(); }
 
  private:

@@ -62,7 +62,7 @@ Route Planner::predict(const Buffer& buffer, int peer, gpuwire_memory peer_kind)
   Side to{peer_kind};
   if (from.obstacle == Reason::no_gpudirect && to.on_gpu()) to.obstacle = from.obstacle;
   const Route route = choose_route(from, to, link, settings_);
-  return delivery == Delivery::either && route.fallback ? Route{} : route;
+  return delivery == Delivery::either && (route.fallback || route.stage_receive) ? Route{} : route;
 }
 
 void Planner::warm_up(const Buffer& buffer) {

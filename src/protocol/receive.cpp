@@ -113,7 +113,10 @@ void Receive::plan() {
   if (total_ > 0) {
     outcome_.route = services_.planner.prepare_receive(buffer_, name().peer, from_, own_);
   }
-  if (payload_may_come_ && (total_ == 0 || outcome_.route.fallback)) {
+  if (payload_may_come_ &&
+      (total_ == 0 || outcome_.route.fallback || outcome_.route.stage_receive)) {
+    // For a small message, a payload is quicker than any route with a second copy.
+    services_.control.post(name().peer, Topic::decline, name().send);
     state_ = State::await_payload;
     return;
   }
@@ -136,8 +139,6 @@ void Receive::grant_what_fits() {
     if (another_may_work) {
       services_.planner.note_refusal(transport, name().peer, buffer_.gpu, error);
       state_ = State::planning;
-    } else if (payload_may_come_) {
-      state_ = State::await_payload;
     } else {
       throw;
     }

@@ -38,6 +38,10 @@ void Send::on_message(Topic topic, Bytes message) {
     throw peer_failure(message);
   }
   if (state_ == State::buffering || state_ == State::failing) return;
+  if (topic == Topic::decline) {
+    state_ = State::buffering;
+    return;
+  }
   const auto grant = take<Grant>(message);
   if (grant.total > buffer_.range.size || grant.size > grant.total ||
       grant.offset > grant.total - grant.size) {
@@ -80,7 +84,7 @@ bool Send::patience_ran_out(Clock::time_point now) {
   using std::chrono::microseconds;
   if (!deadline_) {
     const auto queue = static_cast<int64_t>(std::min<size_t>(services_.switchboard.sends(), 256));
-    deadline_ = now + microseconds{8 + 2 * queue};
+    deadline_ = now + microseconds{6 + 6 * queue};
   }
   return now > *deadline_;
 }

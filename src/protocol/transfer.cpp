@@ -29,8 +29,8 @@ Error Transfer::peer_failure(Bytes message) const {
 
 Switchboard::Switchboard(Control& control, std::pmr::memory_resource* memory)
     : memory_{memory}, transfers_{memory}, early_{memory} {
-  for (const Topic topic : {Topic::grant, Topic::receiver_failed, Topic::payload, Topic::refusal,
-                            Topic::sender_failed}) {
+  for (const Topic topic : {Topic::grant, Topic::decline, Topic::receiver_failed, Topic::payload,
+                            Topic::refusal, Topic::sender_failed}) {
     control.listen(topic, [this, topic](int peer, Bytes bytes) { on_message(topic, peer, bytes); });
   }
 }
@@ -56,8 +56,7 @@ void Switchboard::wake(Transfer& transfer) {
 
 void Switchboard::on_message(Topic topic, int peer, Bytes message) {
   Bytes head = message;
-  const Transfer::Name name{topic == Topic::grant || topic == Topic::receiver_failed, peer,
-                            take<uint64_t>(head)};
+  const Transfer::Name name{topic <= Topic::receiver_failed, peer, take<uint64_t>(head)};
   if (const auto found = transfers_.find(name); found != transfers_.end()) {
     deliver(*found->second, topic, message);
   } else if (topic == Topic::payload || topic == Topic::sender_failed) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <map>
 #include <memory_resource>
+#include <unordered_map>
 #include <vector>
 
 #include "memory/pool.hpp"
@@ -38,7 +38,7 @@ class Transfer {
     bool sending;
     int peer;
     uint64_t send;
-    auto operator<=>(const Name&) const = default;
+    bool operator==(const Name&) const = default;
   };
 
   Transfer(const Transfer&) = delete;
@@ -92,6 +92,11 @@ class Switchboard {
   void fail_unmatched_sends(std::optional<int> peer, const Error& error);
 
  private:
+  struct Hash {
+    size_t operator()(const Transfer::Name& name) const noexcept {
+      return 2 * (name.send + size_t{1000003} * name.peer) + (name.sending ? 1 : 0);
+    }
+  };
   struct EarlyMessage {
     Topic topic;
     std::pmr::vector<std::byte> bytes;
@@ -103,9 +108,9 @@ class Switchboard {
   void remove(Transfer& transfer);
 
   std::pmr::memory_resource* memory_;
-  std::pmr::map<Transfer::Name, Transfer*> transfers_;
+  std::pmr::unordered_map<Transfer::Name, Transfer*, Hash> transfers_;
   /// Payloads and failures whose receive has not been matched yet.
-  std::pmr::map<Transfer::Name, EarlyMessage> early_;
+  std::pmr::unordered_map<Transfer::Name, EarlyMessage, Hash> early_;
   std::vector<Transfer*> active_;
   size_t sends_ = 0;
   uint64_t last_number_ = 0;

@@ -2,7 +2,8 @@
 //
 // A sender announces a message with an Offer, which MPI matches like any message. The receiver
 // answers with a Grant for each piece that it has room for, and the sender moves that piece by
-// the transport that the grant names. A small message may come as a payload instead.
+// the transport that the grant names. A small message comes as a payload instead, unless the
+// sender has a grant at once; a receiver that could not take it in place declines to give one.
 #pragma once
 
 #include <array>

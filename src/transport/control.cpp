@@ -16,7 +16,11 @@ struct Frame {
 
 }  // namespace
 
-Control::Control(const Communicator& comm) : comm_{comm}, inbox_(kMaxEagerLimit + kParcelSize) {
+Control::Control(const Communicator& comm, bool all_remote)
+    : comm_{comm},
+      rings_{comm, !all_remote},
+      ring_inbox_(Ring::kCapacity),
+      inbox_(kMaxEagerLimit + kParcelSize) {
   expect_next();
 }
 
@@ -32,26 +36,49 @@ void Control::listen(Topic topic, Listener listener) {
 
 void Control::append(int peer, Topic topic, Bytes head, Bytes tail) {
   if (state_ != State::open) return;
-  std::vector<std::byte>& parcel = parcels_[peer];
+  auto found = queues_.find(peer);
+  if (found == queues_.end()) found = queues_.emplace(peer, Queue{peer, rings_.to(peer)}).first;
+  Queue& queue = found->second;
+  if (!std::exchange(queue.listed, true)) unflushed_.push_back(&queue);
   const Frame frame{static_cast<uint32_t>(topic), static_cast<uint32_t>(head.size() + tail.size())};
-  if (parcel.empty()) {
-    unflushed_.push_back(peer);
-  } else if (parcel.size() + sizeof frame + frame.size > kParcelSize) {
-    send(peer, parcel);
-  }
+  // A send is over once its payload is posted, so the payload must leave without our help.
+  const bool by_mpi = queue.ring == nullptr || topic == Topic::payload;
+  if (by_mpi && queue.for_mpi.size() + sizeof frame + frame.size > kParcelSize) send(queue);
+  std::vector<std::byte>& parcel = by_mpi ? queue.for_mpi : queue.for_ring;
   for (const Bytes part : {bytes_of(frame), head, tail}) {
     parcel.insert(parcel.end(), part.begin(), part.end());
   }
 }
 
-void Control::send(int peer, std::vector<std::byte>& parcel) {
-  outbox_.send(parcel, peer, kTag, comm_.get());
-  parcel.clear();
+void Control::send(Queue& queue) {
+  if (queue.for_mpi.empty()) return;
+  outbox_.send(queue.for_mpi, queue.peer, kTag, comm_.get());
+  queue.for_mpi.clear();
+}
+
+/// Writes as many whole messages as the ring has room for.
+void Control::write(Queue& queue) {
+  std::vector<std::byte>& waiting = queue.for_ring;
+  if (waiting.empty()) return;
+  const size_t room = queue.ring->room(waiting.size());
+  size_t size = room >= waiting.size() ? waiting.size() : 0;
+  while (size < waiting.size()) {
+    Bytes rest = Bytes{waiting}.subspan(size);
+    const size_t end = size + sizeof(Frame) + take<Frame>(rest).size;
+    if (end > room) break;
+    size = end;
+  }
+  queue.ring->write({waiting.data(), size});
+  waiting.erase(waiting.begin(), waiting.begin() + static_cast<ptrdiff_t>(size));
 }
 
 void Control::flush() {
-  for (const int peer : unflushed_) send(peer, parcels_[peer]);
-  unflushed_.clear();
+  std::erase_if(unflushed_, [this](Queue* queue) {
+    write(*queue);
+    send(*queue);
+    queue->listed = !queue->for_ring.empty();
+    return !queue->listed;
+  });
 }
 
 void Control::expect_next() {
@@ -60,6 +87,17 @@ void Control::expect_next() {
 }
 
 void Control::poll() {
+  bool heard = false;
+  for (Ring& ring : rings_.inbound()) {
+    const size_t size = ring.read(ring_inbox_.data());
+    if (size == 0 || state_ != State::open) continue;
+    dispatch(rings_.ranks()[&ring - rings_.inbound().data()], {ring_inbox_.data(), size});
+    heard = true;
+  }
+  // What has just arrived should not wait for the MPI's progress loop; nor should that starve.
+  skipped_mpi_ = heard && !skipped_mpi_;
+  if (skipped_mpi_) return;
+
   constexpr int kParcelsPerPoll = 64;
   MPI_Status status;
   for (int i = 0; i < kParcelsPerPoll && test_request(arrival_, &status); ++i) {
@@ -85,7 +123,7 @@ bool Control::try_close() {
   if (state_ == State::open) {
     flush();
     // Messages keep their order, so a peer that has matched this one has matched all the others.
-    for (const auto& [peer, parcel] : parcels_) {
+    for (const auto& [peer, queue] : queues_) {
       GW_MPI(Issend, nullptr, 0, MPI_BYTE, peer, kTag, comm_.get(),
              &closing_.emplace_back(MPI_REQUEST_NULL));
     }

@@ -1,4 +1,5 @@
-// Small, ordered messages between the ranks' engines. They travel over the host MPI.
+// Small, ordered messages between the ranks' engines. They travel through shared memory within
+// a node, and otherwise over the host MPI.
 #pragma once
 
 #include <array>
@@ -9,15 +10,20 @@
 
 #include "base/names.hpp"
 #include "transport/outbox.hpp"
+#include "transport/rings.hpp"
 
 namespace gw {
 
 enum class Topic : uint8_t {
+  // To the sender of a message.
   grant,
+  decline,
   receiver_failed,
-  payload,
+  // To its receiver.
+  payload,  ///< Always over the MPI, and so in no order with the rest.
   refusal,
   sender_failed,
+  // To the engine.
   goodbye,
   first_transport,  ///< Each transport has a topic of its own, from here on.
 };
@@ -51,15 +57,19 @@ class Control {
   /// Tags from this one up are free for other users of the communicator.
   static constexpr int kFirstFreeTag = 1;
 
-  explicit Control(const Communicator& comm);
+  /// Collective. With `all_remote`, ranks of a node share no memory.
+  Control(const Communicator& comm, bool all_remote);
   Control(const Control&) = delete;
   Control& operator=(const Control&) = delete;
   ~Control();
 
   const Communicator& comm() const { return comm_; }
+  const std::vector<int>& ranks_of_node() const { return rings_.ranks(); }
+  /// True while something that was posted has not left.
+  bool backed_up() const { return !unflushed_.empty(); }
   void listen(Topic topic, Listener listener);
 
-  /// What is posted to a peer between two flushes travels as one MPI message.
+  /// What is posted to a peer between two flushes travels together.
   template <class Head>
   void post(int peer, Topic topic, const Head& head, Bytes tail = {}) {
     append(peer, topic, bytes_of(head), tail);
@@ -73,8 +83,18 @@ class Control {
   bool try_close();
 
  private:
+  /// What waits to go to one peer.
+  struct Queue {
+    int peer;
+    Ring* ring;
+    bool listed = false;
+    std::vector<std::byte> for_ring{};
+    std::vector<std::byte> for_mpi{};
+  };
+
   void append(int peer, Topic topic, Bytes head, Bytes tail);
-  void send(int peer, std::vector<std::byte>& parcel);
+  void send(Queue& queue);
+  static void write(Queue& queue);
   void expect_next();
   void dispatch(int peer, Bytes parcel);
 
@@ -82,9 +102,12 @@ class Control {
   std::array<Listener, static_cast<size_t>(Topic::first_transport) + kTransportNames.size()>
       listeners_;
   Outbox outbox_;
-  std::unordered_map<int, std::vector<std::byte>> parcels_;
-  std::vector<int> unflushed_;
+  NodeRings rings_;
+  std::unordered_map<int, Queue> queues_;
+  std::vector<Queue*> unflushed_;
+  std::vector<std::byte> ring_inbox_;
   std::vector<std::byte> inbox_;
+  bool skipped_mpi_ = false;
   MPI_Request arrival_ = MPI_REQUEST_NULL;
   enum class State : uint8_t { open, await_peers, await_all } state_ = State::open;
   std::vector<MPI_Request> closing_;

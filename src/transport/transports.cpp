@@ -9,14 +9,6 @@
 namespace gw {
 namespace {
 
-std::vector<int> ranks_of_node(const Communicator& comm) {
-  const Communicator node = Communicator::node_of(comm.get());
-  std::vector<int> ranks(static_cast<size_t>(node.size()));
-  const int own = comm.rank();
-  GW_MPI(Allgather, &own, 1, MPI_INT, ranks.data(), 1, MPI_INT, node.get());
-  return ranks;
-}
-
 void require_ucx_gpudirect() {
   const std::string obstacle = ucx_facts().gpudirect_obstacle;
   if (!obstacle.empty()) throw Error{GPUWIRE_ERR_UNSUPPORTED, obstacle};
@@ -32,7 +24,7 @@ bool network_is_forced(const Settings& settings) {
 Transports::Transports(const Settings& settings, Control& control, Counters& counters)
     : rank_{control.comm().rank()},
       all_remote_{settings.all_remote},
-      node_{ranks_of_node(control.comm())},
+      node_{control.ranks_of_node()},
       uses_network_{all_remote_ || network_is_forced(settings) ||
                     node_.size() < static_cast<size_t>(control.comm().size())} {
   open_[index_of(TransportId::ipc)] = open_ipc(control, counters);

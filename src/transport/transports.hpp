@@ -38,7 +38,7 @@ class Transports {
 
   int rank_;
   bool all_remote_;
-  std::vector<int> node_;  ///< Sorted.
+  const std::vector<int>& node_;  ///< Sorted.
   bool uses_network_;
   TransportId network_ = TransportId::mpi;
   std::array<std::unique_ptr<Transport>, kTransportNames.size()> open_;

@@ -16,7 +16,7 @@
 namespace gw::kernel {
 
 inline constexpr unsigned kThreads = 256;
-inline constexpr unsigned kUnroll = 4;
+inline constexpr unsigned kUnroll = 2;
 /// The bytes that one block moves.
 inline constexpr size_t kTile = size_t{kThreads} * kUnroll * 16;
 

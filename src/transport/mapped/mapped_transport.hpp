@@ -1,11 +1,11 @@
 #pragma once
 
 #include <map>
-#include <memory_resource>
 #include <set>
 #include <tuple>
 #include <unordered_map>
 
+#include "base/recycler.hpp"
 #include "transport/transport.hpp"
 
 namespace gw {
@@ -61,7 +61,7 @@ class MappedTransport : public Transport {
   uint64_t last_region_ = 0;
   size_t unconfirmed_ = 0;
   std::map<std::tuple<int, uint64_t, Gpu*>, Mapping> mappings_;
-  std::pmr::unsynchronized_pool_resource memory_;
+  Recycler memory_;
   std::pmr::unordered_map<uint32_t, Piece*> expected_{&memory_};
 };
 
