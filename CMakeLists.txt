@@ -3,6 +3,7 @@ project(gpuwire VERSION 1.0.0 LANGUAGES C CXX)
 
 option(GPUWIRE_WITH_CUDA "Support GPU memory, if the CUDA toolkit is found" ON)
 option(GPUWIRE_WITH_UCX "Build the UCX transport, if its headers are found" ON)
+option(GPUWIRE_WITH_VERBS "Build the verbs transport, if its headers are found" ON)
 option(GPUWIRE_BUILD_TESTS "Build the tests, if GoogleTest is found" ${PROJECT_IS_TOP_LEVEL})
 option(GPUWIRE_WERROR "Treat warnings as errors" OFF)
 set(GPUWIRE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")

@@ -36,3 +36,16 @@ if(GPUWIRE_WITH_UCX)
 endif()
 gpuwire_summary(UCX ${GPUWIRE_HAVE_UCX} "${GPUWIRE_UCX_INCLUDE_DIR}"
   "There is no ucx transport; install libucx-dev for it.")
+
+set(GPUWIRE_HAVE_VERBS FALSE)
+if(GPUWIRE_WITH_VERBS)
+  find_path(GPUWIRE_VERBS_INCLUDE_DIR infiniband/verbs.h)
+  if(GPUWIRE_VERBS_INCLUDE_DIR)
+    file(STRINGS ${GPUWIRE_VERBS_INCLUDE_DIR}/infiniband/verbs.h recent REGEX ibv_reg_dmabuf_mr)
+    if(recent)
+      set(GPUWIRE_HAVE_VERBS TRUE)
+    endif()
+  endif()
+endif()
+gpuwire_summary(verbs ${GPUWIRE_HAVE_VERBS} "${GPUWIRE_VERBS_INCLUDE_DIR}"
+  "GPUDirect RDMA needs a UCX with CUDA; install libibverbs-dev (34 or later) to do without.")

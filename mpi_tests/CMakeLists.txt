@@ -17,6 +17,16 @@ if(GPUWIRE_HAVE_CUDA)
     OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${emulated_gpu_dir})
 endif()
 
+if(GPUWIRE_HAVE_VERBS)
+  add_library(soft_hca SHARED
+    doubles/hca/devices.cpp doubles/hca/fabric.cpp doubles/hca/memory.cpp doubles/hca/queues.cpp)
+  target_include_directories(soft_hca PRIVATE .)
+  target_link_libraries(soft_hca PRIVATE gpuwire_core)
+  target_compile_definitions(soft_hca PRIVATE $<$<BOOL:${GPUWIRE_HAVE_CUDA}>:WITH_CUDA>)
+  set_target_properties(soft_hca PROPERTIES
+    OUTPUT_NAME ibverbs SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${soft_hca_dir})
+endif()
+
 # The tests take far longer to optimize than to run.
 add_compile_options(-O0)
 
@@ -30,12 +40,35 @@ target_link_libraries(test_support PUBLIC gpuwire_tool_support GTest::gtest)
 
 add_executable(library_tests
   api/bad_input_test.cpp api/cache_test.cpp api/lifetime_test.cpp
-  conformance/traffic_test.cpp conformance/transfer_test.cpp conformance/ucx_gpu_test.cpp)
+  conformance/traffic_test.cpp conformance/transfer_test.cpp conformance/ucx_gpu_test.cpp
+  verbs/hca_test.cpp)
 target_link_libraries(library_tests PRIVATE test_support)
 
-gpuwire_suite(api library_tests RANKS 2 FILTER "-All/*:Lifetime.*")
+gpuwire_suite(api library_tests RANKS 2 FILTER "-All/*:Lifetime.*:Hca.*:Scaling.*")
 gpuwire_suite(lifetime library_tests RANKS 2 FILTER "Lifetime.*" ENV TEST_PICKS_GPU=1)
 gpuwire_suite(transfer library_tests RANKS 2 FILTER "All/Transfer.*-*Huge*")
 gpuwire_suite(huge library_tests RANKS 2 FILTER "*Huge*/ipc:*Huge*/shm:*Huge*/mpi_pinned")
 gpuwire_suite(traffic library_tests RANKS 2 3 8 FILTER "All/Traffic.*")
 gpuwire_tool_test(pingpong)
+gpuwire_tool_test(info)
+
+if(GPUWIRE_HAVE_VERBS)
+  gpuwire_suite(hca library_tests SOFT_HCA RANKS 2 FILTER "Hca.*")
+  gpuwire_suite(verbs_transfer library_tests SOFT_HCA RANKS 2 FILTER "All/*/verbs_*-*Huge*")
+  gpuwire_suite(verbs_traffic library_tests SOFT_HCA RANKS 5 FILTER "All/Traffic.*/verbs_*")
+  gpuwire_suite(scaling library_tests SOFT_HCA NO_GPU RANKS 8 64 FILTER "Scaling.*")
+
+  add_executable(paced_link verbs/paced_link.cpp)
+  target_include_directories(paced_link PRIVATE .)
+  target_link_libraries(paced_link PRIVATE gpuwire_tool_support)
+  add_executable(link_down verbs/link_down.cpp)
+  target_link_libraries(link_down PRIVATE gpuwire)
+endif()
+
+option(GPUWIRE_TEST_SOFTROCE "Also test on kernel verbs in QEMU guests; needs root on Debian" OFF)
+if(GPUWIRE_TEST_SOFTROCE)
+  add_test(NAME softroce
+    COMMAND ${PROJECT_SOURCE_DIR}/scripts/softroce/cluster ${CMAKE_CURRENT_SOURCE_DIR}/verbs/softroce.sh
+            test ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${emulated_gpu_dir})
+  set_tests_properties(softroce PROPERTIES TIMEOUT 700)
+endif()

@@ -1,40 +1,51 @@
 # How the suites run under mpirun.
 
 set(emulated_gpu_dir ${CMAKE_CURRENT_BINARY_DIR}/emulated_gpu)
+set(soft_hca_dir ${CMAKE_CURRENT_BINARY_DIR}/soft_hca)
 set(launcher ${MPIEXEC_EXECUTABLE} ${MPIEXEC_PREFLAGS} ${MPIEXEC_NUMPROC_FLAG})
 set(test_environment
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
   OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
-  OMPI_MCA_btl_tcp_if_include=lo UCX_NET_DEVICES=lo
+  OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=^ucx OMPI_MCA_odls_base_sigkill_timeout=0
+  UCX_NET_DEVICES=lo
   # The MPIs leak at exit, from modules that they have unloaded, which no suppression can name.
   ASAN_OPTIONS=detect_leaks=0:protect_shadow_gap=0)
 
 # Adds the suite for each count of ranks, on the real GPU (skipped without one) and on the
-# emulated one. Without CUDA it runs on host memory.
+# emulated one. With NO_GPU, or without CUDA, it runs on host memory.
 function(gpuwire_suite name program)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "FILTER" "RANKS;ENV")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "SOFT_HCA;NO_GPU" "FILTER" "RANKS;ENV")
   set(devices host)
-  if(GPUWIRE_HAVE_CUDA)
+  if(GPUWIRE_HAVE_CUDA AND NOT arg_NO_GPU)
     set(devices emulated gpu)
   endif()
   foreach(device ${devices})
+    set(environment ${test_environment} ${arg_ENV})
+    set(doubles "")
+    if(device STREQUAL gpu)
+      list(APPEND environment TEST_NEEDS_GPU=1)
+    elseif(device STREQUAL emulated)
+      list(APPEND doubles LD_LIBRARY_PATH=path_list_prepend:${emulated_gpu_dir})
+    else()
+      list(APPEND environment CUDA_VISIBLE_DEVICES=)
+    endif()
+    if(arg_SOFT_HCA)
+      list(APPEND environment TEST_NO_SKIPPING=1)
+      list(APPEND doubles LD_LIBRARY_PATH=path_list_prepend:${soft_hca_dir})
+    endif()
+    if(doubles)
+      # The doubles offer only what gpuwire uses, so UCX must not take them for real.
+      list(APPEND environment UCX_MODULES=^ib,rdmacm,cuda)
+    endif()
     foreach(ranks ${arg_RANKS})
       set(test ${device}.${name}.${ranks})
       add_test(NAME ${test}
         COMMAND ${launcher} ${ranks} $<TARGET_FILE:${program}> --gtest_filter=${arg_FILTER})
+      # Some tests watch the GPU's free memory, so those on a GPU run one at a time.
       set_tests_properties(${test} PROPERTIES
-        TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT "${test_environment};${arg_ENV}")
-      if(device STREQUAL gpu)
-        set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT TEST_NEEDS_GPU=1)
-        # Some tests watch the GPU's free memory.
-        set_property(TEST ${test} PROPERTY RESOURCE_LOCK gpu)
-      elseif(device STREQUAL emulated)
-        # A UCX with CUDA support would hand emulated pointers to the real runtime.
-        set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT UCX_MODULES=^cuda)
-        set_property(TEST ${test} APPEND PROPERTY
-          ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${emulated_gpu_dir})
-      endif()
+        TIMEOUT 300 SKIP_RETURN_CODE 77 RESOURCE_LOCK $<IF:$<STREQUAL:${device},gpu>,gpu,${test}>
+        ENVIRONMENT "${environment}" ENVIRONMENT_MODIFICATION "${doubles}")
     endforeach()
   endforeach()
 endfunction()
@@ -48,6 +59,9 @@ function(gpuwire_tool_test name)
   set(environment ${test_environment} TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} "TEST_MPIRUN=${mpirun}")
   if(GPUWIRE_HAVE_CUDA)
     list(APPEND environment TEST_EMULATED_PATH=${emulated_gpu_dir})
+  endif()
+  if(GPUWIRE_HAVE_VERBS)
+    list(APPEND environment TEST_SOFT_HCA_PATH=${soft_hca_dir})
   endif()
   add_test(NAME tools.${name}
     COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/tools/${name}_test.py)

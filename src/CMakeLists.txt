@@ -2,11 +2,21 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+# Together these take about a third off the CPU time of a message. The flag keeps GCC from
+# clearing small structs with `rep stos`, which is slow to start.
+include(CheckCXXCompilerFlag)
+include(CheckIPOSupported)
+check_cxx_compiler_flag(-mstringop-strategy=libcall GPUWIRE_HAVE_STRINGOP)
+if(GPUWIRE_HAVE_STRINGOP)
+  add_compile_options(-mstringop-strategy=libcall)
+endif()
+check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE LANGUAGES C CXX)
+
 add_library(gpuwire_core STATIC
   base/counters.cpp base/log.cpp base/mpi.cpp base/posix.cpp base/settings.cpp base/text.cpp
   transport/control.cpp transport/outbox.cpp transport/rings.cpp
   transport/transport.cpp transport/transports.cpp
-  transport/host_mpi/host_mpi.cpp
+  transport/host_mpi/host_mpi.cpp transport/verbs/topology.cpp
   transport/mapped/ipc.cpp transport/mapped/mapped_transport.cpp transport/mapped/shm.cpp
   memory/buffer.cpp memory/pool.cpp memory/registration_cache.cpp
   protocol/engine.cpp protocol/messenger.cpp protocol/planner.cpp protocol/progress.cpp
@@ -30,6 +40,15 @@ if(GPUWIRE_HAVE_UCX)
   target_include_directories(gpuwire_core SYSTEM PRIVATE ${GPUWIRE_UCX_INCLUDE_DIR})
 else()
   target_sources(gpuwire_core PRIVATE transport/ucx/without_ucx.cpp)
+endif()
+
+if(GPUWIRE_HAVE_VERBS)
+  target_sources(gpuwire_core PRIVATE
+    transport/verbs/connection.cpp transport/verbs/port.cpp transport/verbs/rail.cpp
+    transport/verbs/rails.cpp transport/verbs/self_test.cpp transport/verbs/verbs.cpp)
+  target_include_directories(gpuwire_core SYSTEM PRIVATE ${GPUWIRE_VERBS_INCLUDE_DIR})
+else()
+  target_sources(gpuwire_core PRIVATE transport/verbs/without_verbs.cpp)
 endif()
 
 add_library(gpuwire SHARED api/context.cpp api/memory.cpp api/messages.cpp)

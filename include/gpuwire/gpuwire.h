@@ -36,6 +36,12 @@ gpuwire_result gpuwire_alloc(gpuwire_context context, size_t size, gpuwire_memor
                              void** buffer);
 gpuwire_result gpuwire_free(gpuwire_context context, void* buffer);
 
+/* Exports GPU memory as a dma-buf, so that the driver of another PCIe device can reach it.
+ * The dma-buf is whole pages, and the buffer starts `offset` bytes into it. Close `fd` when done.
+ */
+gpuwire_result gpuwire_export_dmabuf(gpuwire_context context, void* buffer, size_t size, int* fd,
+                                     size_t* offset);
+
 /* Messages match by source and tag, in MPI's order. Every status pointer may be NULL. */
 gpuwire_result gpuwire_send(gpuwire_context context, const void* buffer, size_t size, int dest,
                             int tag, gpuwire_status* status);

@@ -1,21 +1,26 @@
 #include "support/setups.hpp"
 
-#include "transport/ucx/ucx.hpp"
+#include <cstdlib>
 
 namespace gw::test {
 
 std::string Setup::expected_route(gpuwire_memory from, gpuwire_memory to) const {
+  const auto registrable = [](gpuwire_memory kind) {
+    return kind != GPUWIRE_MEMORY_POOL && kind != GPUWIRE_MEMORY_MANAGED;
+  };
+  if (gpu_to_gpu.starts_with("rdma") && !(registrable(from) && registrable(to)))
+    return "pinned" + gpu_to_gpu.substr(4);
   if (on_gpu(from) && on_gpu(to)) return gpu_to_gpu;
   return on_gpu(from) || on_gpu(to) ? gpu_and_host : host_to_host;
 }
 
 std::vector<Setup> all_setups() {
-  const auto remote = [](const std::string& transport) {
+  const auto remote = [](const std::string& transport, const std::string& path) {
     return Setup{
-        transport + "_pinned",
-        {{"GPUWIRE_ALL_REMOTE", "1"}, {"GPUWIRE_TRANSPORT", transport}, {"GPUWIRE_PATH", "pinned"}},
-        "pinned/" + transport,
-        "pinned/" + transport,
+        cat(transport, '_', path),
+        {{"GPUWIRE_ALL_REMOTE", "1"}, {"GPUWIRE_TRANSPORT", transport}, {"GPUWIRE_PATH", path}},
+        cat(path, '/', transport),
+        cat(path, '/', transport),
         "host/" + transport};
   };
   return {{"ipc", {}, "ipc/ipc", "pinned/shm", "host/mpi"},
@@ -32,8 +37,11 @@ std::vector<Setup> all_setups() {
            "pinned/shm",
            "pinned/shm",
            "host/mpi"},
-          remote("ucx"),
-          remote("mpi")};
+          remote("ucx", "pinned"),
+          remote("ucx", "rdma"),
+          remote("verbs", "pinned"),
+          remote("verbs", "rdma"),
+          remote("mpi", "pinned")};
 }
 
 std::string route_name(const gpuwire::Route& route) {
@@ -41,11 +49,18 @@ std::string route_name(const gpuwire::Route& route) {
 }
 
 void SetupTest::SetUp() {
-  if (GetParam().name.starts_with("ucx")) {
-    static const std::optional<Error> missing = error_of(ucx_facts);
-    if (missing) GTEST_SKIP() << missing->what();
+  static std::map<std::string, std::string> missing;
+  if (!missing.contains(GetParam().name)) {
+    try {
+      context_ = open_context(GetParam().settings);
+      return;
+    } catch (const gpuwire::Error& error) {
+      if (error.result() != GPUWIRE_ERR_UNSUPPORTED || std::getenv("TEST_NO_SKIPPING") != nullptr)
+        throw;
+      missing[GetParam().name] = error.what();
+    }
   }
-  context_ = open_context(GetParam().settings);
+  GTEST_SKIP() << missing[GetParam().name];
 }
 
 }  // namespace gw::test

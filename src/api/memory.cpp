@@ -74,3 +74,26 @@ gpuwire_result gpuwire_free(gpuwire_context context, void* buffer) {
     await_release(session_of(context));
   });
 }
+
+gpuwire_result gpuwire_export_dmabuf(gpuwire_context context, void* buffer, size_t size, int* fd,
+                                     size_t* offset) {
+  return guarded(__func__, [&] {
+    required(fd, "fd") = -1;
+    required(offset, "offset") = 0;
+    locked(context, [&](Session& session) {
+      const Buffer source = check_buffer(buffer, size, session.engine.gpus());
+      if (source.kind() != GPUWIRE_MEMORY_DEVICE && source.kind() != GPUWIRE_MEMORY_VMM) {
+        throw Error{GPUWIRE_ERR_ARGUMENT, size, " bytes of ", name_of(source.kind()),
+                    " memory cannot be exported. Use cudaMalloc, cuMemMap or gpuwire_alloc."};
+      }
+      if (!source.gpu->rdma().dmabuf) {
+        throw Error{GPUWIRE_ERR_UNSUPPORTED,
+                    "this GPU has no dma-buf. It needs NVIDIA's open kernel modules."};
+      }
+      if (source.kind() == GPUWIRE_MEMORY_VMM) source.gpu->make_copies_synchronous();
+      const Range pages = source.range.widened_to(page_size());
+      *fd = source.gpu->export_dmabuf(pages).release();
+      *offset = source.range.begin() - pages.begin();
+    });
+  });
+}

@@ -9,7 +9,8 @@ std::vector<std::pair<std::string, uint64_t>> Counters::named() const {
       {"staged_bytes", staged_bytes},   {"kernels", kernels},
       {"registrations", registrations}, {"allocations", allocations},
       {"pinned_memory", pinned_memory}, {"gpu_memory", gpu_memory},
-      {"cached_ranges", cached_ranges}, {"peer_mappings", peer_mappings}};
+      {"cached_ranges", cached_ranges}, {"peer_mappings", peer_mappings},
+      {"queue_pairs", queue_pairs}};
   for (size_t path = 0; path < kPathNames.size(); ++path) {
     const std::string name{kPathNames[path]};
     all.emplace_back(name + ".sent_messages", sent[path].messages);

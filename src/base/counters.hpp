@@ -34,6 +34,7 @@ struct Counters {
   uint64_t gpu_memory = 0;
   uint64_t cached_ranges = 0;
   uint64_t peer_mappings = 0;
+  uint64_t queue_pairs = 0;
 
   std::vector<std::pair<std::string, uint64_t>> named() const;
   /// One line for each path that carried a message.

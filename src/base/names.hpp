@@ -9,9 +9,10 @@
 
 namespace gw {
 
-enum class TransportId : uint8_t { ipc, shm, ucx, mpi };
+enum class TransportId : uint8_t { ipc, shm, ucx, verbs, mpi };
 
-inline constexpr std::array<std::string_view, 4> kTransportNames{"ipc", "shm", "ucx", "mpi"};
+inline constexpr std::array<std::string_view, 5> kTransportNames{"ipc", "shm", "ucx", "verbs",
+                                                                 "mpi"};
 inline constexpr std::array<std::string_view, 5> kPathNames{"eager", "ipc", "rdma", "pinned",
                                                             "host"};
 inline constexpr std::array<std::string_view, 6> kMemoryNames{"pageable", "pinned", "device",

@@ -67,6 +67,31 @@ Setting count(std::string_view name, size_t Settings::*field, size_t least, size
                 cat("a whole number from ", least, " to ", most), parse_count);
 }
 
+Setting hca_list() {
+  return {"GPUWIRE_HCA", kPerRank, "auto, or HCAs with optional ports, such as mlx5_0,mlx5_1:1",
+          [](Settings& settings, std::string_view text) {
+            if (normalized(text) == "auto") return true;
+            for (const std::string& name : split(text, ','))
+              settings.hcas.push_back(normalized(name));
+            return std::count(settings.hcas.begin(), settings.hcas.end(), "") == 0;
+          },
+          [](const Settings& settings) {
+            const std::vector<std::string_view> names{settings.hcas.begin(), settings.hcas.end()};
+            return names.empty() ? "auto" : join(names, ",");
+          }};
+}
+
+Setting gid_index() {
+  return {"GPUWIRE_GID_INDEX", kPerRank, "auto, or a whole number from 0 to 255",
+          [](Settings& settings, std::string_view text) {
+            settings.gid_index = parse_count(text);
+            return settings.gid_index ? *settings.gid_index <= 255 : normalized(text) == "auto";
+          },
+          [](const Settings& settings) {
+            return settings.gid_index ? cat(*settings.gid_index) : "auto";
+          }};
+}
+
 void reject_if_mistyped(const std::string& name) {
   std::vector<std::string_view> names;
   for (const Setting& setting : setting_table()) names.push_back(setting.name);
@@ -112,6 +137,7 @@ const std::vector<Setting>& setting_table() {
              {{"auto", std::nullopt},
               {"shm", TransportId::shm},
               {"ucx", TransportId::ucx},
+              {"verbs", TransportId::verbs},
               {"mpi", TransportId::mpi}}),
       on_off("GPUWIRE_ALL_REMOTE", kAllRanks, &Settings::all_remote),
       on_off("GPUWIRE_STRICT", kAllRanks, &Settings::strict),
@@ -129,6 +155,9 @@ const std::vector<Setting>& setting_table() {
       size("GPUWIRE_GPU_LIMIT", kPerRank, &Settings::gpu_limit, 4 * MiB, kUnbounded),
       size("GPUWIRE_CACHE_SIZE", kPerRank, &Settings::cache_size, 0, kUnbounded),
       count("GPUWIRE_CACHE_ENTRIES", &Settings::cache_entries, 0, 65536),
+      hca_list(),
+      gid_index(),
+      count("GPUWIRE_LINK_TIMEOUT", &Settings::link_timeout, 1, 3600),
   };
   return table;
 }

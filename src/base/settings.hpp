@@ -26,6 +26,9 @@ struct Settings {
   size_t gpu_limit = 256 * MiB;
   size_t cache_size = 8 * GiB;
   size_t cache_entries = 512;
+  std::vector<std::string> hcas;
+  std::optional<size_t> gid_index;
+  size_t link_timeout = 30;  ///< Seconds.
 };
 
 inline constexpr size_t kMaxEagerLimit = 64 * KiB;

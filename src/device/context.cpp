@@ -54,4 +54,18 @@ uint64_t device_identity(CUdevice device) {
   return halves[0] ^ std::rotl(halves[1], 17);
 }
 
+RdmaFacts rdma_facts(CUdevice device) {
+  std::array<char, 32> bus_id{};
+  GW_CU(cuDeviceGetPCIBusId, bus_id.data(), static_cast<int>(bus_id.size()), device);
+  const bool ordered =
+      device_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+      CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+  const int flushes =
+      device_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS);
+  return {bus_id.data(),
+          device_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0,
+          device_attribute(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0,
+          !ordered && (flushes & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0};
+}
+
 }  // namespace gw

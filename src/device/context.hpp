@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "device/driver.hpp"
+#include "device/gpu.hpp"
 
 namespace gw {
 
@@ -74,5 +75,7 @@ int device_attribute(CUdevice device, CUdevice_attribute attribute);
 CUdevice current_device();
 /// Tells GPUs apart across processes, whatever CUDA_VISIBLE_DEVICES says. Made from the UUID.
 uint64_t device_identity(CUdevice device);
+
+RdmaFacts rdma_facts(CUdevice device);
 
 }  // namespace gw

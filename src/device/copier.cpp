@@ -73,6 +73,7 @@ Fence Copier::add_to_batch(const Copy& copy) {
   batch_.items[batch_.count++] = {copy.to, copy.from, static_cast<uint32_t>(copy.size),
                                   batch_blocks_};
   latest_ = copy;
+  batch_leaves_gpu_ |= copy.direction != Direction::within;
   batch_blocks_ += blocks_for(copy.size);
   return {*lanes_[kSmall].flag, lanes_[kSmall].issued + 1, failure_};
 }
@@ -87,6 +88,7 @@ Fence Copier::copy_by_engine(Lane& lane, const Copy& copy) {
 void Copier::launch_batch() {
   if (batch_.count == 1 && crosses_pcie(latest_)) {
     copy_by_engine(lanes_[kSmall], latest_);  // Alone, it ends 2 to 3 us before a kernel would.
+    batch_leaves_gpu_ = false;
   } else if (batch_.count == 1) {
     kernel::CopyOne one{{}, 1, {batch_.items[0]}};
     launch(lanes_[kSmall], copy_one_, one, batch_blocks_);
@@ -99,8 +101,8 @@ void Copier::launch_batch() {
 
 template <class Arguments>
 void Copier::launch(Lane& lane, CUfunction function, Arguments& arguments, uint32_t blocks) {
-  arguments.signal = {lane.finished_blocks, reinterpret_cast<uint32_t*>(lane.flag),
-                      lane.issued + 1};
+  arguments.signal = {lane.finished_blocks, reinterpret_cast<uint32_t*>(lane.flag), lane.issued + 1,
+                      std::exchange(batch_leaves_gpu_, false)};
   void* parameter = &arguments;
   const ContextScope scope{life_.get()};
   GW_CU(cuLaunchKernel, function, blocks, 1, 1, kernel::kThreads, 1, 1, 0, lane.stream.get(),

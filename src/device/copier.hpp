@@ -46,6 +46,7 @@ class Copier {
   std::array<Lane, kLaneCount> lanes_;
   kernel::CopyMany batch_{};
   Copy latest_{};
+  bool batch_leaves_gpu_ = false;
   uint32_t batch_blocks_ = 0;
   Metronome fault_check_{std::chrono::milliseconds{100}};
   std::optional<Error> failure_;

@@ -30,6 +30,7 @@ std::string failure_text(CUresult result, const char* call) {
 Driver::Driver() {
   const SharedLibrary library{"libcuda.so.1"};
   GW_CUDA_FUNCTIONS(GW_BIND_FUNCTION)
+  library.bind_if_present(cuCtxSetFlags, "cuCtxSetFlags");
 }
 
 const Driver* find_driver() { return loaded().error ? nullptr : &*loaded().driver; }

@@ -20,7 +20,9 @@
   X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemGetInfo) X(cuMemcpy) X(cuMemcpyAsync)        \
   X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle) X(cuMemAddressReserve)        \
   X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)  \
-  X(cuMemGetAllocationGranularity) X(cuThreadExchangeStreamCaptureMode)
+  X(cuMemGetAllocationGranularity) X(cuThreadExchangeStreamCaptureMode)                           \
+  X(cuDeviceGetPCIBusId) X(cuMemGetHandleForAddressRange) X(cuFlushGPUDirectRDMAWrites)           \
+  X(cuCtxGetFlags)
 // clang-format on
 
 namespace gw {
@@ -28,6 +30,7 @@ namespace gw {
 struct Driver {
   Driver();
   GW_CUDA_FUNCTIONS(GW_DECLARE_FUNCTION)
+  CUresult (*cuCtxSetFlags)(unsigned) = nullptr;  ///< From CUDA 12.1.
 };
 
 /// Null on a machine without the driver. Loading it does not initialize CUDA.

@@ -34,6 +34,7 @@ class CudaGpu final : public Gpu {
     life_.run([&] {
       device_ = current_device();
       identity_ = device_identity(device_);
+      rdma_ = rdma_facts(device_);
       if (device_attribute(device_, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) ==
           0) {
         throw Error{GPUWIRE_ERR_UNSUPPORTED, "GPU ", ordinal_,
@@ -93,12 +94,44 @@ class CudaGpu final : public Gpu {
                      [](std::byte* p) { GW_CU(cuIpcCloseMemHandle, address_of(p)); });
   }
 
+  const RdmaFacts& rdma() const override { return rdma_; }
+
+  FileDescriptor export_dmabuf(Range pages) override {
+    int fd = -1;
+    life_.run([&] {
+      GW_CU(cuMemGetHandleForAddressRange, &fd, pages.begin(), pages.size,
+            CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    });
+    return FileDescriptor{fd};
+  }
+
+  void flush_remote_writes() override {
+    if (!rdma_.needs_flush) return;
+    life_.run([] {
+      GW_CU(cuFlushGPUDirectRDMAWrites, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+    });
+  }
+
+  void make_copies_synchronous() override {
+    constexpr unsigned kSyncMemops = 0x80;  // CU_CTX_SYNC_MEMOPS
+    if (driver().cuCtxSetFlags == nullptr) {
+      throw Error{GPUWIRE_ERR_UNSUPPORTED, "VMM memory needs the driver of CUDA 12.1 or later."};
+    }
+    life_.run([] {
+      unsigned flags = 0;
+      GW_CU(cuCtxGetFlags, &flags);
+      if ((flags & kSyncMemops) == 0) GW_CU(cuCtxSetFlags, flags | kSyncMemops);
+    });
+  }
+
  private:
   ContextHold hold_;
   ContextLife life_;
   int ordinal_;
   CUdevice device_ = 0;
   uint64_t identity_ = 0;
+  RdmaFacts rdma_;
   std::optional<Copier> copier_;
 };
 

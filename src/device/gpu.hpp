@@ -16,7 +16,7 @@ namespace gw {
 
 enum class Direction : uint8_t {
   within,     ///< Both ends are on this GPU.
-  to_peer,    ///< To another GPU's memory, mapped into this context.
+  to_peer,    ///< To another GPU's memory that is mapped here, or to managed memory.
   foreign,    ///< To another context of this process, which our kernels cannot reach.
   to_host,    ///< To memory pinned by Gpu::pin.
   from_host,  ///< From memory pinned by Gpu::pin.
@@ -50,6 +50,14 @@ class Fence {
   const std::optional<Error>* failure_ = nullptr;
 };
 
+/// What a GPU offers to other PCIe devices.
+struct RdmaFacts {
+  std::string bus_id;
+  bool supported = false;
+  bool dmabuf = false;
+  bool needs_flush = false;
+};
+
 using IpcHandle = std::array<std::byte, 64>;
 
 /// Our streams and kernels in one of the program's CUDA contexts.
@@ -72,6 +80,14 @@ class Gpu {
   virtual Owned pin(Range host_memory) = 0;
   virtual IpcHandle export_allocation(std::byte* base) = 0;
   virtual Owned map_allocation(const IpcHandle& handle) = 0;
+
+  virtual const RdmaFacts& rdma() const = 0;
+  /// The range must be whole host pages.
+  virtual FileDescriptor export_dmabuf(Range pages) = 0;
+  /// Makes what another device has written visible to kernels that are already queued or running.
+  virtual void flush_remote_writes() = 0;
+  /// Has cudaMemcpy finish before it returns, for VMM memory too, which has no switch of its own.
+  virtual void make_copies_synchronous() = 0;
 };
 
 /// Works in the context that owns the allocation, or else in its device's primary context.

@@ -76,7 +76,8 @@ GpuFacts gpu_facts(int ordinal) {
   const CUdevice device = device_at(ordinal);
   std::array<char, 256> name{};
   GW_CU(cuDeviceGetName, name.data(), static_cast<int>(name.size()), device);
-  return {name.data(), device_identity(device), device_attribute(device, kMpsEnabled) != 0};
+  return {name.data(), device_identity(device), device_attribute(device, kMpsEnabled) != 0,
+          rdma_facts(device)};
 }
 
 void select_gpu(int ordinal) {

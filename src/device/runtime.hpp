@@ -4,8 +4,7 @@
 
 #include <string>
 
-#include "base/names.hpp"
-#include "base/posix.hpp"
+#include "device/gpu.hpp"
 
 namespace gw::runtime {
 
@@ -13,6 +12,7 @@ struct GpuFacts {
   std::string name;
   uint64_t identity = 0;
   bool under_mps = false;
+  RdmaFacts rdma;
 };
 
 /// Starts CUDA. Empty if there is a GPU; otherwise says why there is none.

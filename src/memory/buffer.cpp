@@ -40,8 +40,10 @@ Fence copy_in(const Buffer& buffer, size_t offset, std::span<const std::byte> ch
               gpuwire_memory kind) {
   std::byte* to = buffer.range.part(offset, chunk.size()).data;
   if (buffer.gpu != nullptr) {
+    const Direction on_device =
+        buffer.kind() == GPUWIRE_MEMORY_MANAGED ? Direction::to_peer : Direction::within;
     return buffer.gpu->copy(
-        {to, chunk.data(), chunk.size(), on_gpu(kind) ? Direction::within : Direction::from_host});
+        {to, chunk.data(), chunk.size(), on_gpu(kind) ? on_device : Direction::from_host});
   }
   std::memcpy(to, chunk.data(), chunk.size());
   return {};

@@ -29,17 +29,22 @@ RegistrationCache::Hold RegistrationCache::acquire(TransportId transport, const 
     Entry& entry = it->second;
     if (entry.transport == transport && entry.range.covers(buffer.range)) return Hold{entry};
   }
+  if (const auto failed = failures_.find(allocation.id); failed != failures_.end())
+    throw Error{failed->second.error};
   const Range range = transports_[transport].region_for(
       declaration != nullptr ? declaration->range : buffer.range, allocation.range);
   if (declaration == nullptr && !make_room(range.size)) return {};
   // A peer cannot map new memory while it has the memory that was at this address mapped.
   sweep();
-  try {
-    return insert(transport, range, allocation, buffer.gpu, declaration != nullptr);
-  } catch (const Error&) {
-    if (!evict_idle()) throw;
-    return insert(transport, range, allocation, buffer.gpu, declaration != nullptr);
-  }
+  Hold hold;
+  const auto attempt = [&] {
+    hold = insert(transport, range, allocation, buffer.gpu, declaration != nullptr);
+  };
+  std::optional<Error> error = error_of(attempt);
+  if (error && evict_idle()) error = error_of(attempt);
+  if (!error) return hold;
+  failures_.emplace(allocation.id, Failure{*error, Clock::now()});
+  throw Error{*error};
 }
 
 RegistrationCache::Hold RegistrationCache::insert(TransportId transport, Range range,
@@ -85,6 +90,8 @@ bool RegistrationCache::make_room(size_t size) {
 }
 
 void RegistrationCache::sweep() {
+  std::erase_if(failures_,
+                [](const auto& f) { return Clock::now() - f.second.time > 10 * kMinimumStay; });
   erase_idle_if([](const Entry& entry) {
     return entry.allocation.kind != GPUWIRE_MEMORY_PAGEABLE && !still_allocated(entry.allocation);
   });

@@ -57,6 +57,11 @@ class RegistrationCache {
     Allocation allocation;  ///< For pageable memory, the buffer itself under an id of our own.
     Range range;
   };
+  /// Kept for a while, so that a buffer that cannot fit does not empty the cache on every use.
+  struct Failure {
+    Error error;
+    Clock::time_point time;
+  };
   using Entries = std::multimap<uint64_t, Entry>;
 
   const Declaration* declaration_of(const Buffer& buffer) const;
@@ -71,6 +76,7 @@ class RegistrationCache {
   Transports& transports_;
   Counters& counters_;
   Entries entries_;
+  std::map<uint64_t, Failure> failures_;
   std::map<uintptr_t, Declaration> declarations_;
   uint64_t next_pageable_id_ = UINT64_MAX;
   size_t cached_bytes_ = 0;

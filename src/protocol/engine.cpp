@@ -41,16 +41,16 @@ Magic shared_magic(const Communicator& comm) {
 
 }  // namespace
 
-Error departure_of(int peer) {
-  return Error{GPUWIRE_ERR_PEER, "rank ", peer,
-               " closed its context without posting the other end. Look for an error there."};
-}
-
 Engine::Engine(MPI_Comm comm)
     : comm_{Communicator::duplicate(comm)},
       settings_{agreed_settings(comm_)},
       magic_{shared_magic(comm_)} {
-  control_.listen(Topic::goodbye, [this](int peer, Bytes) { departed_[peer] = Clock::now(); });
+  control_.listen(Topic::goodbye, [this](int peer, Bytes) {
+    const Error error{
+        GPUWIRE_ERR_PEER, "rank ", peer,
+        " closed its context without posting the other end. Look for an error there."};
+    departed_.emplace(peer, Departure{Clock::now(), error});
+  });
   if (transports_.ranks_on_node() >= std::thread::hardware_concurrency()) yield_eagerly();
 }
 
@@ -68,8 +68,9 @@ void Engine::poll(Clock::time_point now) noexcept {
   broken_ = error_of([&] {
     // A new match is answered at once. Only so many receives are posted, so control cannot starve.
     if (!matcher_->poll(now)) control_.poll();
-    transports_.progress(now);
+    transports_.network().progress(now);
     switchboard_.advance(now);
+    transports_.network().flush();
     control_.flush();
     gpus_.flush(now);
     outbox_.reap();
@@ -80,15 +81,25 @@ void Engine::poll(Clock::time_point now) noexcept {
 void Engine::housekeeping() {
   cache_.sweep();
   control_.flush();
-  for (const auto& [peer, when] : departed_) {
-    switchboard_.fail_unmatched_sends(peer, departure_of(peer));
+  for (const auto& [peer, error] : transports_.network().lost_peers()) {
+    departed_.emplace(peer, Departure{Clock::now(), error});
+    switchboard_.fail_all(peer, error);
   }
+  for (const auto& [peer, departure] : departed_)
+    switchboard_.fail_unmatched_sends(peer, departure.error);
 }
 
+/// For closing. A link that is dead for us may be dead for the MPI too, so then time is limited.
 template <class Done>
 void Engine::await(const Done& done) {
+  const Clock::time_point start = Clock::now();
   poll_until([&] {
     check_health();
+    const auto& lost = transports_.network().lost_peers();
+    if (!lost.empty() && Clock::now() - start > std::chrono::seconds{settings_.link_timeout} +
+                                                    std::chrono::seconds{2}) {
+      throw Error{lost.begin()->second};
+    }
     return done();
   });
 }
@@ -122,7 +133,7 @@ void Engine::close(bool say_goodbye) {
     transports_.disconnect();
   }
   // Once this ends, no peer has our memory mapped, and it may be freed.
-  poll_until([&] { return control_.try_close(); });
+  await([&] { return control_.try_close(); });
 }
 
 }  // namespace gw

@@ -17,6 +17,11 @@ class Matcher {
   virtual bool busy() const = 0;
 };
 
+struct Departure {
+  Clock::time_point time;
+  Error error;  ///< For what still waits on the peer.
+};
+
 /// Everything that one rank needs to move messages among the ranks of a communicator.
 /// Every call but the constructor, start(), close() and the destructor needs the ProgressLock.
 class Engine final : private Pollable {
@@ -36,8 +41,8 @@ class Engine final : private Pollable {
   Gpus& gpus() { return gpus_; }
   RegistrationCache& cache() { return cache_; }
   Outbox& outbox() { return outbox_; }
-  /// When each peer that has said goodbye did so.
-  const std::map<int, Clock::time_point>& departed() const { return departed_; }
+  /// The peers that have said goodbye, or that the network has lost.
+  const std::map<int, Departure>& departed() const { return departed_; }
 
   /// Throws if progress has stopped for good, which only a failure of the MPI can cause.
   void check_health() const {
@@ -64,16 +69,13 @@ class Engine final : private Pollable {
   RegistrationCache cache_{settings_, transports_, counters_};
   Planner planner_{settings_, transports_, cache_};
   Switchboard switchboard_{control_, &memory_};
-  Services services_{settings_, counters_, control_,     transports_,
-                     pools_,    planner_,  switchboard_, &memory_};
+  Services services_{settings_, counters_, control_,     transports_, pools_,
+                     cache_,    planner_,  switchboard_, &memory_};
   Matcher* matcher_ = nullptr;
   Metronome housekeeping_{std::chrono::milliseconds{5}};
-  std::map<int, Clock::time_point> departed_;
+  std::map<int, Departure> departed_;
   std::optional<Error> broken_;
   std::optional<Enrolment> enrolment_;
 };
-
-/// The error of a transfer whose peer has closed its context.
-Error departure_of(int peer);
 
 }  // namespace gw

@@ -140,13 +140,13 @@ void Messenger::cancel_receives_from_departed(Clock::time_point now) {
   // A goodbye travels on another communicator, so it may overtake the peer's last messages.
   constexpr auto kGrace = std::chrono::seconds{1};
   const auto& departed = engine_.departed();
-  const auto gone = [&](const auto& entry) { return now - entry.second > kGrace; };
+  const auto gone = [&](const auto& entry) { return now - entry.second.time > kGrace; };
   const bool all_gone = std::count_if(departed.begin(), departed.end(), gone) == comm_.size() - 1;
   for (size_t i = 0; i < requests_.size(); ++i) {
     const int source = posted_[i]->peer_;
     const auto found =
         source == GPUWIRE_ANY_SOURCE && all_gone ? departed.begin() : departed.find(source);
-    if (found != departed.end() && gone(*found)) cancel(i, departure_of(found->first));
+    if (found != departed.end() && gone(*found)) cancel(i, found->second.error);
   }
   drop_matched();
 }

@@ -95,7 +95,7 @@ Reason Planner::try_in_place(const Buffer& buffer, TransportId transport,
 Reason Planner::gpudirect_obstacle(const Buffer& buffer, TransportId transport) {
   auto known = gpudirect_.find(buffer.gpu);
   if (known == gpudirect_.end()) {
-    const std::string obstacle = transports_[transport].gpudirect_obstacle(*buffer.gpu);
+    const std::string obstacle = transports_[transport].gpudirect_obstacle(buffer.gpu);
     if (!obstacle.empty()) {
       warn_once(obstacle, cat("no GPUDirect RDMA over ", name_of(transport), ": ", obstacle, "."));
     }

@@ -169,7 +169,7 @@ bool Receive::grant(Gap& gap) {
     if (!chunk) return false;
     piece.range.data = chunk.data();
     piece.kind = chunk.slab().kind();
-    piece.region = chunk.slab().region(services_.transports, route.transport, false);
+    piece.region = region_of(chunk, route.transport);
   }
   Slot& slot = slots_.emplace_back(
       Slot{gap.offset, size, route.transport, false, false, std::move(chunk), {}, piece});

@@ -88,7 +88,7 @@ const char* text_of(Reason reason) {
     case Reason::registration_failed:
       return "the buffer could not be registered; that rank's warning gives the cause";
     case Reason::no_gpudirect:
-      return "GPUDirect RDMA is not available; GPUWIRE_LOG=info gives the cause";
+      return "GPUDirect RDMA is not available; gpuwire-info gives the cause and the cure";
     case Reason::transport_refused:
       return "a faster transport failed to start; the warning of one of the two ranks gives the "
              "cause";

@@ -108,7 +108,8 @@ void Send::buffer_payload() {
 void Send::advance_slots() {
   for (auto slot = slots_.begin(); slot != slots_.end();) {
     bool finished = true;
-    if (const auto error = error_of([&] { finished = advance(*slot); })) fail(*error);
+    const auto error = error_of([&] { finished = advance(*slot); });
+    if (error && !refuse(slot->grant, *error)) fail(*error);
     slot = finished ? slots_.erase(slot) : std::next(slot);
   }
 }
@@ -117,7 +118,7 @@ bool Send::advance(Slot& slot) {
   if (slot.stage != Slot::Stage::on_wire) {
     if (state_ == State::failing) return slot.staged.passed();
     if (slot.grant.route.stage_send && !stage(slot)) return false;
-    if (!put_on_wire(slot)) return true;
+    put_on_wire(slot);
   }
   const TransportId transport = slot.grant.route.transport;
   if (!services_.transports[transport].test(slot.piece)) return false;
@@ -138,27 +139,27 @@ bool Send::stage(Slot& slot) {
   return slot.staged.passed();
 }
 
-/// False if the transport cannot start, and the piece has been asked for again.
-bool Send::put_on_wire(Slot& slot) {
+void Send::put_on_wire(Slot& slot) {
   const Grant& grant = slot.grant;
   Piece& piece = slot.piece;
   piece = {name().peer,    grant.ticket.piece, buffer_.range.part(grant.offset, grant.size),
            buffer_.kind(), buffer_.gpu,        own_.hold.region()};
-  try {
-    if (slot.chunk) {
-      piece.range.data = slot.chunk.data();
-      piece.kind = slot.chunk.slab().kind();
-      piece.region = slot.chunk.slab().region(services_.transports, grant.route.transport, true);
-    }
-    services_.transports[grant.route.transport].send(piece, grant.ticket);
-  } catch (const Error& error) {
-    if (error.code() != GPUWIRE_ERR_UNSUPPORTED || grant.route.transport == TransportId::mpi) throw;
-    const uint8_t refused =
-        services_.planner.note_refusal(grant.route.transport, name().peer, buffer_.gpu, error);
-    services_.control.post(name().peer, Topic::refusal, Refusal{name().send, piece.id, refused});
-    return false;
+  if (slot.chunk) {
+    piece.range.data = slot.chunk.data();
+    piece.kind = slot.chunk.slab().kind();
+    piece.region = region_of(slot.chunk, grant.route.transport);
   }
+  services_.transports[grant.route.transport].send(piece, grant.ticket);
   slot.stage = Slot::Stage::on_wire;
+}
+
+bool Send::refuse(const Grant& grant, const Error& error) {
+  const TransportId transport = grant.route.transport;
+  if (error.code() != GPUWIRE_ERR_UNSUPPORTED || transport == TransportId::mpi) return false;
+  const uint8_t refused =
+      services_.planner.note_refusal(transport, name().peer, buffer_.gpu, error);
+  services_.control.post(name().peer, Topic::refusal,
+                         Refusal{name().send, grant.ticket.piece, refused});
   return true;
 }
 

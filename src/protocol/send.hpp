@@ -39,7 +39,9 @@ class Send final : public Transfer {
   /// True once the slot is finished with.
   bool advance(Slot& slot);
   bool stage(Slot& slot);
-  bool put_on_wire(Slot& slot);
+  void put_on_wire(Slot& slot);
+  /// Asks for the piece again, if the error only says that its transport could not start.
+  bool refuse(const Grant& grant, const Error& error);
 
   Buffer buffer_;
   Endpoint own_;

@@ -18,8 +18,8 @@ void Transfer::report_failure(Topic topic) const {
 }
 
 Error Transfer::peer_failure(Bytes message) const {
-  take<Failure>(message);
-  return Error{GPUWIRE_ERR_PEER,
+  const bool of_the_link = take<Failure>(message).code == GPUWIRE_ERR_NETWORK;
+  return Error{of_the_link ? GPUWIRE_ERR_NETWORK : GPUWIRE_ERR_PEER,
                name_.sending ? "the receive" : "the send",
                " on rank ",
                name_.peer,
@@ -86,6 +86,26 @@ void Switchboard::fail_unmatched_sends(std::optional<int> peer, const Error& err
     if (!transfer->unmatched() || (peer && *peer != name.peer)) continue;
     transfer->fail(error);
     wake(*transfer);
+  }
+}
+
+void Switchboard::fail_all(int peer, const Error& error) {
+  for (const auto& [name, transfer] : transfers_) {
+    if (name.peer != peer) continue;
+    transfer->fail(error);
+    wake(*transfer);
+  }
+}
+
+Region* Transfer::region_of(const Lease& chunk, TransportId transport) const {
+  const auto attempt = [&] {
+    return chunk.slab().region(services_.transports, transport, name_.sending);
+  };
+  try {
+    return attempt();
+  } catch (const Error&) {
+    if (!services_.cache.evict_idle()) throw;
+    return attempt();
   }
 }
 

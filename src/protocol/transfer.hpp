@@ -19,6 +19,7 @@ struct Services {
   Control& control;
   Transports& transports;
   Pools& pools;
+  RegistrationCache& cache;
   Planner& planner;
   Switchboard& switchboard;
   std::pmr::memory_resource* memory;  ///< Recycles, so that the hot path does not call malloc.
@@ -62,6 +63,8 @@ class Transfer {
   /// True while it may never finish, because the peer has not posted its end.
   virtual bool unmatched() const { return false; }
 
+  /// If the transport cannot register the slab, makes room in the cache and tries again.
+  Region* region_of(const Lease& chunk, TransportId transport) const;
   void finish();
   void report_failure(Topic topic) const;
   Error peer_failure(Bytes message) const;
@@ -90,6 +93,7 @@ class Switchboard {
   void advance(Clock::time_point now);
   /// Fails the sends to `peer`, or to every peer, that no receive has matched.
   void fail_unmatched_sends(std::optional<int> peer, const Error& error);
+  void fail_all(int peer, const Error& error);
 
  private:
   struct Hash {

@@ -21,6 +21,7 @@ Control::Control(const Communicator& comm, bool all_remote)
       rings_{comm, !all_remote},
       ring_inbox_(Ring::kCapacity),
       inbox_(kMaxEagerLimit + kParcelSize) {
+  listen(Topic::parcel_sent, [this](int, Bytes) { ++announced_; });
   expect_next();
 }
 
@@ -54,6 +55,7 @@ void Control::send(Queue& queue) {
   if (queue.for_mpi.empty()) return;
   outbox_.send(queue.for_mpi, queue.peer, kTag, comm_.get());
   queue.for_mpi.clear();
+  if (queue.ring != nullptr) append(queue.peer, Topic::parcel_sent, {}, {});
 }
 
 /// Writes as many whole messages as the ring has room for.
@@ -74,8 +76,8 @@ void Control::write(Queue& queue) {
 
 void Control::flush() {
   std::erase_if(unflushed_, [this](Queue* queue) {
-    write(*queue);
     send(*queue);
+    write(*queue);
     queue->listed = !queue->for_ring.empty();
     return !queue->listed;
   });
@@ -94,13 +96,16 @@ void Control::poll() {
     dispatch(rings_.ranks()[&ring - rings_.inbound().data()], {ring_inbox_.data(), size});
     heard = true;
   }
-  // What has just arrived should not wait for the MPI's progress loop; nor should that starve.
-  skipped_mpi_ = heard && !skipped_mpi_;
-  if (skipped_mpi_) return;
+  // The MPI's progress loop is slow beside a ring. Peers that have one announce their parcels.
+  const bool all_have_rings = rings_.inbound().size() == static_cast<size_t>(comm_.size());
+  const bool mpi_can_wait = announced_ <= 0 && (heard || all_have_rings);
+  if (mpi_can_wait && ++polls_without_mpi_ < 64) return;
+  polls_without_mpi_ = 0;
 
   constexpr int kParcelsPerPoll = 64;
   MPI_Status status;
   for (int i = 0; i < kParcelsPerPoll && test_request(arrival_, &status); ++i) {
+    if (rings_.to(status.MPI_SOURCE) != nullptr) --announced_;
     if (state_ == State::open) dispatch(status.MPI_SOURCE, {inbox_.data(), byte_count(status)});
     expect_next();
   }

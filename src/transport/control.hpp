@@ -25,6 +25,7 @@ enum class Topic : uint8_t {
   sender_failed,
   // To the engine.
   goodbye,
+  parcel_sent,
   first_transport,  ///< Each transport has a topic of its own, from here on.
 };
 
@@ -65,6 +66,7 @@ class Control {
 
   const Communicator& comm() const { return comm_; }
   const std::vector<int>& ranks_of_node() const { return rings_.ranks(); }
+  size_t local_rank() const { return rings_.local_rank(); }
   /// True while something that was posted has not left.
   bool backed_up() const { return !unflushed_.empty(); }
   void listen(Topic topic, Listener listener);
@@ -107,7 +109,8 @@ class Control {
   std::vector<Queue*> unflushed_;
   std::vector<std::byte> ring_inbox_;
   std::vector<std::byte> inbox_;
-  bool skipped_mpi_ = false;
+  int announced_ = 0;  ///< Parcels on their way. One may arrive before its announcement.
+  unsigned polls_without_mpi_ = 0;
   MPI_Request arrival_ = MPI_REQUEST_NULL;
   enum class State : uint8_t { open, await_peers, await_all } state_ = State::open;
   std::vector<MPI_Request> closing_;

@@ -39,6 +39,7 @@ class NodeRings {
 
   /// Sorted.
   const std::vector<int>& ranks() const { return ranks_; }
+  size_t local_rank() const { return own_; }
   /// Null if there is none.
   Ring* to(int rank) const;
   /// In the order of ranks(); empty if there are none.

@@ -16,7 +16,7 @@ std::unique_ptr<Region> Transport::register_range(const Exposure&) {
   return std::make_unique<Region>();
 }
 
-std::string Transport::gpudirect_obstacle(Gpu&) {
+std::string Transport::gpudirect_obstacle(Gpu*) {
   return "this transport carries host memory only";
 }
 

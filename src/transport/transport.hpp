@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -70,7 +71,8 @@ struct Piece {
   }
 };
 
-/// Any call that throws GPUWIRE_ERR_UNSUPPORTED has done nothing, and another transport may work.
+/// Any call that throws GPUWIRE_ERR_UNSUPPORTED has moved no bytes that matter, and another
+/// transport may work.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -81,7 +83,8 @@ class Transport {
   virtual Range region_for(Range buffer, Range allocation) const;
   virtual std::unique_ptr<Region> register_range(const Exposure& exposure);
   /// Why a network card cannot reach this GPU's memory, with the cure. Empty if it can.
-  virtual std::string gpudirect_obstacle(Gpu& gpu);
+  /// Without a GPU, only what would stop every GPU is looked for.
+  virtual std::string gpudirect_obstacle(Gpu* gpu);
 
   virtual void receive(Piece& piece, Ticket& ticket) = 0;
   virtual void send(Piece& piece, const Ticket& ticket) = 0;
@@ -90,11 +93,18 @@ class Transport {
   /// True once the piece is done. If it throws, the piece has failed and is done too.
   virtual bool test(Piece& piece) = 0;
   virtual void progress(Clock::time_point /*now*/) {}
+  /// Starts the sends that have been held back to go together.
+  virtual void flush() {}
+  /// The peers that cannot be reached any more, and why.
+  const std::map<int, Error>& lost_peers() const { return lost_; }
 
   /// False while a peer may still hold a region that has been destroyed here.
   virtual bool regions_released() const { return true; }
   /// Lets go of the peers' memory and connections. No piece follows.
   virtual void disconnect() {}
+
+ protected:
+  std::map<int, Error> lost_;
 };
 
 }  // namespace gw

@@ -5,13 +5,33 @@
 #include "transport/host_mpi/host_mpi.hpp"
 #include "transport/mapped/mapped.hpp"
 #include "transport/ucx/ucx.hpp"
+#include "transport/verbs/verbs.hpp"
 
 namespace gw {
 namespace {
 
-void require_ucx_gpudirect() {
-  const std::string obstacle = ucx_facts().gpudirect_obstacle;
-  if (!obstacle.empty()) throw Error{GPUWIRE_ERR_UNSUPPORTED, obstacle};
+struct Candidate {
+  TransportId id;
+  bool needs_gpudirect;
+};
+
+/// UCX has the most tuning behind it, so it comes first wherever it can do GPUDirect RDMA.
+std::vector<Candidate> candidates(const Settings& settings) {
+  const bool rdma = settings.path == GPUWIRE_PATH_RDMA;
+  if (settings.transport == TransportId::mpi) return {};
+  if (network_is_forced(settings) && settings.transport) return {{*settings.transport, rdma}};
+  if (rdma) return {{TransportId::ucx, true}, {TransportId::verbs, true}};
+  return {{TransportId::ucx, true}, {TransportId::verbs, false}, {TransportId::ucx, false}};
+}
+
+std::unique_ptr<Transport> open(Candidate candidate, const Settings& settings, Control& control,
+                                Counters& counters) {
+  auto transport = candidate.id == TransportId::ucx ? open_ucx(control)
+                                                    : open_verbs(settings, control, counters);
+  const std::string obstacle =
+      candidate.needs_gpudirect ? transport->gpudirect_obstacle(nullptr) : "";
+  if (!obstacle.empty()) throw Error{GPUWIRE_ERR_UNSUPPORTED, obstacle, "."};
+  return transport;
 }
 
 }  // namespace
@@ -24,40 +44,42 @@ bool network_is_forced(const Settings& settings) {
 Transports::Transports(const Settings& settings, Control& control, Counters& counters)
     : rank_{control.comm().rank()},
       all_remote_{settings.all_remote},
-      node_{control.ranks_of_node()},
-      uses_network_{all_remote_ || network_is_forced(settings) ||
-                    node_.size() < static_cast<size_t>(control.comm().size())} {
+      node_{control.ranks_of_node()} {
   open_[index_of(TransportId::ipc)] = open_ipc(control, counters);
   open_[index_of(TransportId::shm)] = open_shm(control, counters);
   open_[index_of(TransportId::mpi)] = open_host_mpi(control);
-  if (uses_network_) choose_network(settings, control);
+  if (all_remote_ || network_is_forced(settings) ||
+      node_.size() < static_cast<size_t>(control.comm().size())) {
+    choose_network(settings, control, counters);
+  }
 }
 
-void Transports::choose_network(const Settings& settings, Control& control) {
-  if (settings.transport == TransportId::mpi) return;
-  if (settings.path == GPUWIRE_PATH_RDMA) {
-    if (const auto error = control.comm().first_error(error_of(require_ucx_gpudirect))) {
-      throw Error{GPUWIRE_ERR_UNSUPPORTED, "GPUWIRE_PATH=rdma is not possible on ", error->what()};
+void Transports::choose_network(const Settings& settings, Control& control, Counters& counters) {
+  std::string reasons;
+  for (const Candidate candidate : candidates(settings)) {
+    std::unique_ptr<Transport> transport;
+    const auto error = control.comm().first_error(
+        error_of([&] { transport = open(candidate, settings, control, counters); }));
+    if (!error) {
+      network_ = candidate.id;
+      open_[index_of(network_)] = std::move(transport);
+      break;
     }
+    if (error->code() == GPUWIRE_ERR_SETTING) throw Error{*error};
+    reasons += cat(' ', name_of(candidate.id), " on ", error->what());
   }
-  const auto error = open_network(TransportId::ucx, control);
-  if (error && settings.transport == TransportId::ucx) {
-    throw Error{GPUWIRE_ERR_UNSUPPORTED, "GPUWIRE_TRANSPORT=ucx is not possible on ",
-                error->what()};
+  if (network_ == TransportId::mpi && !reasons.empty() && network_is_forced(settings)) {
+    throw Error{GPUWIRE_ERR_UNSUPPORTED,
+                settings.path == GPUWIRE_PATH_RDMA
+                    ? "GPUWIRE_PATH=rdma"
+                    : cat("GPUWIRE_TRANSPORT=", name_of(*settings.transport)),
+                " is not possible:", reasons};
   }
-  log(LogLevel::info, "transport between nodes: ", name_of(network_));
-}
-
-std::optional<Error> Transports::open_network(TransportId id, Control& control) {
-  std::unique_ptr<Transport> transport;
-  auto error = control.comm().first_error(error_of([&] { transport = open_ucx(control); }));
-  if (error) {
-    log(LogLevel::info, "no ", name_of(id), " transport on ", error->what());
-  } else {
-    open_[index_of(id)] = std::move(transport);
-    network_ = id;
-  }
-  return error;
+  if (control.comm().rank() != 0) return;
+  // Only our own transport failing for want of locked memory is a surprise worth a warning.
+  const bool limited = reasons.find("ulimit -l") != std::string::npos;
+  log(limited ? LogLevel::warn : LogLevel::info, "transport between nodes: ", name_of(network_),
+      '.', reasons.empty() ? "" : " Passed over:", reasons);
 }
 
 Link Transports::link_to(int peer) const {

@@ -24,22 +24,17 @@ class Transports {
   Transport& operator[](TransportId id) const { return *open_[index_of(id)]; }
   Link link_to(int peer) const;
   size_t ranks_on_node() const { return node_.size(); }
-  /// True if some peer is, or counts as, on another node.
-  bool uses_network() const { return uses_network_; }
 
-  void progress(Clock::time_point now) { (*this)[network_].progress(now); }
+  Transport& network() const { return (*this)[network_]; }
   bool regions_released() const;
   void disconnect();
 
  private:
-  void choose_network(const Settings& settings, Control& control);
-  /// Collective. Keeps the transport only if every rank can open it.
-  std::optional<Error> open_network(TransportId id, Control& control);
+  void choose_network(const Settings& settings, Control& control, Counters& counters);
 
   int rank_;
   bool all_remote_;
   const std::vector<int>& node_;  ///< Sorted.
-  bool uses_network_;
   TransportId network_ = TransportId::mpi;
   std::array<std::unique_ptr<Transport>, kTransportNames.size()> open_;
 };

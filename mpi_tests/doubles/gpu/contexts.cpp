@@ -79,6 +79,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+    case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
       *value = 1;
       break;
     default:
@@ -168,4 +171,32 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
   std::swap(current, *mode);
   return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char* id, int size, CUdevice device) {
+  std::snprintf(id, size, "0000:%02X:00.0", 0xa0 + device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetFlags(unsigned* flags) {
+  return in_context([&](Lock&, CUcontext context) {
+    *flags = context->flags;
+    return CUDA_SUCCESS;
+  });
+}
+
+extern "C" CUresult cuCtxSetFlags(unsigned flags) {
+  return in_context([&](Lock&, CUcontext context) {
+    if ((context->flags & ~flags) != 0) misuse("the program's context flags were overwritten");
+    context->flags = flags;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget,
+                                    CUflushGPUDirectRDMAWritesScope) {
+  return in_context([](Lock&, CUcontext) {
+    ++emulated_gpu_controls.flushes;
+    return CUDA_SUCCESS;
+  });
 }

@@ -23,6 +23,7 @@ struct CUctx_st {
   unsigned long long id = 0;  ///< 0 while there is no context.
   CUresult fault = CUDA_SUCCESS;
   CUstream default_stream = nullptr;
+  unsigned flags = CU_CTX_SCHED_YIELD;
 };
 
 struct CUstream_st {

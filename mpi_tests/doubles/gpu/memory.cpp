@@ -335,3 +335,20 @@ CUresult cuPointerSetAttribute(const void*, CUpointer_attribute attribute, CUdev
   block->sync_memops = true;
   return CUDA_SUCCESS;
 }
+
+/// The descriptor has the size of a dma-buf, but not its pages.
+CUresult cuMemGetHandleForAddressRange(void* fd, CUdeviceptr address, size_t size,
+                                       CUmemRangeHandleType, unsigned long long) {
+  return in_context([&](Lock&, CUcontext context) {
+    const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+    const Block* block = block_at(address);
+    if (address % page != 0 || size % page != 0 || block == nullptr || block->context != context)
+      return CUDA_ERROR_INVALID_VALUE;
+    if (block->kind != Kind::device && block->kind != Kind::vmm) return CUDA_ERROR_NOT_SUPPORTED;
+    if (block->kind == Kind::vmm && (context->flags & 0x80) == 0)
+      misuse("VMM memory is exported without SYNC_MEMOPS");
+    view(address, size - page + 1);
+    put(fd, dup(Storage{size}.fd));
+    return CUDA_SUCCESS;
+  });
+}

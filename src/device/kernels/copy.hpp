@@ -31,6 +31,7 @@ struct Signal {
   uint32_t* finished_blocks;
   uint32_t* flag;
   uint32_t value;
+  bool leaves_gpu;  ///< Some store goes to the host or a peer, and needs the slower fence.
 };
 
 struct Segment {

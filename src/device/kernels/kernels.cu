@@ -16,8 +16,13 @@ __device__ void raise(const Signal& signal) {
     if (finished.fetch_add(1, cuda::memory_order_acq_rel) + 1 != gridDim.x) return;
     finished.store(0, cuda::memory_order_relaxed);
   }
-  cuda::atomic_ref<uint32_t, cuda::thread_scope_system>{*signal.flag}.store(
-      signal.value, cuda::memory_order_release);
+  // The GPU's L2 cache serves every reader of its memory, so there a device-wide fence is enough.
+  if (signal.leaves_gpu) {
+    cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+  } else if (gridDim.x == 1) {
+    cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_device);
+  }
+  *static_cast<volatile uint32_t*>(signal.flag) = signal.value;
 }
 
 template <class Arguments>

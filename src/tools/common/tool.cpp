@@ -101,6 +101,12 @@ bool ranks_are_time_sliced(const std::optional<runtime::GpuFacts>& gpu) {
   return std::adjacent_find(all.begin(), all.end()) != all.end();
 }
 
+bool on_all_ranks(bool condition) {
+  int value = condition ? 1 : 0;
+  GW_MPI(Allreduce, MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+  return value != 0;
+}
+
 bool mpi_supports_cuda() {
   auto* query = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support"));
   return query != nullptr && query() == 1;

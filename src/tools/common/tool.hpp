@@ -36,6 +36,8 @@ int abort_on_failure(std::string_view tool, const std::function<void()>& step);
 std::optional<runtime::GpuFacts> pick_gpu();
 /// Collective. True if two ranks share a GPU without MPS.
 bool ranks_are_time_sliced(const std::optional<runtime::GpuFacts>& gpu);
+/// Collective.
+bool on_all_ranks(bool condition);
 bool mpi_supports_cuda();
 std::string mpi_version();
 std::string json_string(std::string_view text);

@@ -13,6 +13,7 @@ class Bench {
   /// The bytes that the largest test moves each way.
   size_t room() const { return room_; }
   std::byte* outbound() const { return out_.get(); }
+  std::byte* inbound() const { return in_.get(); }
   /// Throws if a wrong byte arrives.
   Result measure(Method& method, Test test, size_t size);
   /// One copy within the GPU.

@@ -7,18 +7,17 @@
 namespace gw::tools {
 namespace {
 
-bool on_all_ranks(bool condition) {
-  int value = condition ? 1 : 0;
-  GW_MPI(Allreduce, MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
-  return value != 0;
-}
-
 class PingPong {
  public:
   explicit PingPong(const Options& options) : options_{options} {}
 
   void run() {
     introduce();
+    std::vector<gpuwire::Registration> registrations;
+    for (std::byte* buffer : {bench_.inbound(), bench_.outbound()}) {
+      if (options_.registered)
+        registrations.push_back(context_.register_buffer(buffer, bench_.room()));
+    }
     for (const size_t size : options_.sizes) {
       const gpuwire::Route route =
           context_.query_route(bench_.outbound(), size, peer_, kinds_[peer_]);

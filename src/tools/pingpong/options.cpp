@@ -72,6 +72,8 @@ std::vector<Flag> flags_for(Options& o) {
        [&](const std::string& v) {
          o.iterations = parse_positive("--iterations", v, 100'000'000);
        }},
+      {"--register", "", "register the buffers first",
+       [&](const std::string&) { o.registered = true; }},
       {"--compare", "", "also time staging by hand, the MPI's own support and the hardware's limit",
        [&](const std::string&) { o.compare = true; }},
       {"--csv", "", "print CSV", [&](const std::string&) { o.format = Format::csv; }},

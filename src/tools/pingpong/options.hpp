@@ -22,6 +22,7 @@ struct Options {
   size_t window = 52;
   std::optional<size_t> iterations;
   bool compare = false;
+  bool registered = false;
   Format format = Format::table;
 };
 

@@ -26,7 +26,9 @@ class Ipc final : public MappedTransport {
   Fence copy(const Piece& piece, std::byte* to, const Destination& destination) override {
     Direction direction = Direction::within;
     if (destination.region == 0) {
-      if (destination.gpu != address_of(piece.gpu)) direction = Direction::foreign;
+      // The memory may be managed, and so not on the GPU at all.
+      direction =
+          destination.gpu == address_of(piece.gpu) ? Direction::to_peer : Direction::foreign;
     } else if (destination.gpu != piece.gpu->identity()) {
       direction = Direction::to_peer;
     }

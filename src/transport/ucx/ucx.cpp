@@ -62,7 +62,7 @@ class UcxTransport final : public Transport {
     return region;
   }
 
-  std::string gpudirect_obstacle(Gpu&) override { return facts_.gpudirect_obstacle; }
+  std::string gpudirect_obstacle(Gpu*) override { return facts_.gpudirect_obstacle; }
 
   void receive(Piece& piece, Ticket&) override {
     introduce_to(piece.peer);
@@ -99,12 +99,16 @@ class UcxTransport final : public Transport {
     throw failure(piece.peer, link != UCS_OK ? link : status);
   }
 
-  void progress(Clock::time_point) override {
+  void progress(Clock::time_point now) override {
     if (peers_.empty()) return;
     if (gpu_ == nullptr) {
       ucx().ucp_worker_progress(worker_.get());
     } else {
       gpu_->in_context([this] { ucx().ucp_worker_progress(worker_.get()); });
+    }
+    if (!watch_.due(now)) return;
+    for (const auto& [rank, peer] : peers_) {
+      if (peer.link != UCS_OK) lost_.emplace(rank, failure(rank, peer.link));
     }
   }
 
@@ -187,6 +191,7 @@ class UcxTransport final : public Transport {
   UcxOwner<ucp_worker_h> worker_;
   std::vector<std::byte> address_;
   std::unordered_map<int, Peer> peers_;
+  Metronome watch_{std::chrono::seconds{1}};
   Gpu* gpu_ = nullptr;  ///< The latest one used. UCX expects a current context for GPU memory.
 };
 

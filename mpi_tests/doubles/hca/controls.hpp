@@ -1,0 +1,52 @@
+// What tests can ask of the software HCA beyond the verbs interface.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdlib>
+#include <string>
+
+namespace soft_hca {
+
+inline constexpr int kMostDevices = 4;
+
+/// The shape of the node is read when devices are listed; faults take effect at once.
+struct Controls {
+  int devices = 1;
+  bool roce = false;
+  bool dmabuf = true;
+  std::string sysfs =
+      "/nonexistent";  ///< A tree that a test has made, with PCI places and modules.
+  size_t largest_message = size_t{1} << 20;
+  size_t bar1 = size_t{16} << 30;
+  size_t lockable = size_t{16} << 30;  ///< For host regions. Below 1 MiB, queues fail too.
+
+  std::atomic<bool> link_down{false};
+  std::atomic<bool> refuse_queue_pairs{false};
+  std::atomic<bool> refuse_gpu_access{false};  ///< As PCIe ACS does, with an error.
+  /// As a wrong IOMMU mapping does, without an error.
+  std::atomic<bool> lose_gpu_writes{std::getenv("SOFT_HCA_LOSES_GPU_WRITES") != nullptr};
+  std::atomic<long> writes_until_failure{-1};
+
+  /// A simulation of a link of this speed, with 1 us of delay. No payload is copied meanwhile,
+  /// because no CPU could keep up.
+  std::atomic<double> paced_bytes_per_ns{0};
+
+  std::array<std::atomic<size_t>, kMostDevices> bytes_sent{};
+  std::atomic<size_t> bytes_into_gpu{0};
+  std::atomic<size_t> bytes_into_host{0};
+  std::atomic<size_t> longest_batch{0};
+  std::atomic<int> live_objects{0};
+};
+
+/// Null unless the libibverbs of this process is the software HCA.
+inline Controls* controls() {
+  void* library = dlopen("libibverbs.so.1", RTLD_NOW);
+  if (library == nullptr) return nullptr;
+  return static_cast<Controls*>(dlsym(library, "soft_hca_controls"));
+}
+
+}  // namespace soft_hca

@@ -1,0 +1,141 @@
+// Devices, ports and protection domains.
+#include <arpa/inet.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+
+#include "doubles/hca/hca.hpp"
+
+#undef ibv_query_port
+
+soft_hca::Controls soft_hca_controls;
+
+namespace soft_hca {
+
+Hca& hca() {
+  static Hca& once = *new Hca;
+  return once;
+}
+
+void misuse(const std::string& what) {
+  std::fprintf(stderr, "software HCA: %s\n", what.c_str());
+  std::abort();
+}
+
+}  // namespace soft_hca
+
+using namespace soft_hca;
+
+ibv_device** ibv_get_device_list(int* count) {
+  *count = soft_hca_controls.devices;
+  auto** list = new ibv_device* [*count + 1] {};
+  for (int i = 0; i < *count; ++i) {
+    list[i] = new ibv_device{};
+    std::snprintf(list[i]->name, sizeof list[i]->name, "soft_%d", i);
+    std::snprintf(list[i]->ibdev_path, sizeof list[i]->ibdev_path, "%s/class/infiniband/soft_%d",
+                  soft_hca_controls.sysfs.c_str(), i);
+  }
+  return list;
+}
+
+void ibv_free_device_list(ibv_device** list) {
+  for (ibv_device** device = list; *device != nullptr; ++device) delete *device;
+  delete[] list;
+}
+
+ibv_context* ibv_open_device(ibv_device* device) {
+  auto* context = new Context{{}, *device, device->name[5] - '0', soft_hca_controls.roce};
+  context->device = &context->description;
+  context->async_fd = eventfd(0, EFD_CLOEXEC);
+  context->ops.post_send = post_send;
+  context->ops.post_srq_recv = post_receive;
+  context->ops.poll_cq = poll;
+  ++soft_hca_controls.live_objects;
+  return context;
+}
+
+int ibv_close_device(ibv_context* context) {
+  if (context_of(context).children != 0) misuse("closing a device that is in use");
+  close(context->async_fd);
+  delete &context_of(context);
+  --soft_hca_controls.live_objects;
+  return 0;
+}
+
+int ibv_query_device(ibv_context*, ibv_device_attr* limits) {
+  *limits = {};
+  limits->phys_port_cnt = 1;
+  return 0;
+}
+
+int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* out) {
+  const Lock lock{hca().mutex};
+  if (port != 1) return EINVAL;
+  const bool roce = context_of(context).roce;
+  auto& attributes = *reinterpret_cast<ibv_port_attr*>(out);
+  attributes.state = soft_hca_controls.link_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
+  attributes.active_mtu = roce ? IBV_MTU_1024 : IBV_MTU_4096;
+  attributes.gid_tbl_len = roce ? 8 : 1;
+  attributes.pkey_tbl_len = roce ? 1 : 2;
+  attributes.max_msg_sz = static_cast<uint32_t>(soft_hca_controls.largest_message);
+  attributes.lid = static_cast<uint16_t>(roce ? 0 : lid_of(context_of(context).index));
+  attributes.link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
+  return 0;
+}
+
+/// The first key has only limited membership.
+int ibv_query_pkey(ibv_context*, uint8_t, int index, __be16* key) {
+  *key = htons(index == 0 ? 0x7fff : 0xffff);
+  return 0;
+}
+
+int _ibv_query_gid_ex(ibv_context* context, uint32_t, uint32_t index, ibv_gid_entry* entry,
+                      uint32_t, size_t) {
+  const Lock lock{hca().mutex};
+  const bool roce = context_of(context).roce;
+  if (index > (roce ? kRoutableGid : 0)) return ENODATA;
+  *entry = {};
+  entry->gid_type = !roce            ? IBV_GID_TYPE_IB
+                    : index % 2 == 0 ? IBV_GID_TYPE_ROCE_V1
+                                     : IBV_GID_TYPE_ROCE_V2;
+  uint8_t* bytes = entry->gid.raw;
+  if (index < 2) {
+    bytes[0] = 0xfe;
+    bytes[1] = 0x80;
+  } else {
+    bytes[10] = bytes[11] = 0xff;
+    bytes[12] = 10;
+  }
+  const int lid = lid_of(context_of(context).index);
+  bytes[14] = static_cast<uint8_t>(lid >> 8);
+  bytes[15] = static_cast<uint8_t>(lid);
+  return 0;
+}
+
+ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  ++context_of(context).children;
+  return new Domain{{context, 0}};
+}
+
+int ibv_dealloc_pd(ibv_pd* pd) {
+  if (static_cast<Domain*>(pd)->children != 0) misuse("freeing a domain that is in use");
+  --context_of(pd->context).children;
+  delete static_cast<Domain*>(pd);
+  return 0;
+}
+
+/// There are never any, and a blocking descriptor would hang the caller.
+int ibv_get_async_event(ibv_context* context, ibv_async_event*) {
+  eventfd_t value = 0;
+  return eventfd_read(context->async_fd, &value);
+}
+
+void ibv_ack_async_event(ibv_async_event*) { misuse("acknowledging an event that never came"); }
+const char* ibv_event_type_str(ibv_event_type) { return "an event"; }
+
+const char* ibv_wc_status_str(ibv_wc_status status) {
+  return status == IBV_WC_RETRY_EXC_ERR ? "transport retry counter exceeded" : "simulated failure";
+}

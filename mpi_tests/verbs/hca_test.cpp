@@ -1,0 +1,266 @@
+// The verbs transport on the software HCA: what only a shaped or faulty HCA can show.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "doubles/hca/controls.hpp"
+#include "support/setups.hpp"
+
+namespace gw::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Hca : public testing::Test {
+ protected:
+  void SetUp() override {
+    SKIP_WITHOUT_GPU();
+    ASSERT_NE(soft_hca::controls(), nullptr);
+    hca().sysfs = fs::temp_directory_path() / cat("gpuwire-sysfs-", getpid());
+  }
+  void TearDown() override {
+    if (IsSkipped()) return;
+    EXPECT_EQ(hca().live_objects, 0);
+    fs::remove_all(hca().sysfs);
+    barrier();
+    std::destroy_at(&hca());
+    std::construct_at(&hca());
+  }
+
+  static soft_hca::Controls& hca() { return *soft_hca::controls(); }
+
+  static gpuwire::Context open(Environment settings = {}) {
+    settings.insert({{"GPUWIRE_ALL_REMOTE", "1"}, {"GPUWIRE_LINK_TIMEOUT", "2"}});
+    return open_context(settings);
+  }
+
+  /// Rank 0 sends to rank 1. Returns the route.
+  static std::string move(const gpuwire::Context& context, Block& block) {
+    static uint64_t seed = 0;
+    block.fill(rank() == 0 ? ++seed : ++seed + 1000);
+    const auto status = rank() == 0 ? context.send(block.data(), block.size(), 1)
+                                    : context.recv(block.data(), block.size(), 0);
+    EXPECT_TRUE(block.holds(seed));
+    return route_name(status.route);
+  }
+  static std::string move(const gpuwire::Context& context, size_t size,
+                          gpuwire_memory kind = kDevice) {
+    Block block{kind, size, 3};
+    return move(context, block);
+  }
+
+  /// Puts a device at a place on PCIe, in the sysfs that the software HCA names.
+  static void plug(const std::string& link, const std::string& route, int numa_node) {
+    const fs::path device = fs::path{hca().sysfs} / "devices" / route;
+    const fs::path name = fs::path{hca().sysfs} / link;
+    fs::create_directories(device);
+    fs::create_directories(name.parent_path());
+    fs::create_directory_symlink(device, name);
+    std::ofstream{device / "numa_node"} << numa_node;
+  }
+  static void plug_gpu(const std::string& route) {
+    plug("bus/pci/devices/" +
+             normalized(runtime::gpu_facts(rank() % runtime::gpu_count()).rdma.bus_id),
+         route, 0);
+  }
+  static void plug_hca(int index, const std::string& route, int numa_node) {
+    plug(cat("class/infiniband/soft_", index, "/device"), route, numa_node);
+  }
+  static std::vector<bool> devices_used() {
+    std::vector<bool> used;
+    for (auto& bytes : hca().bytes_sent) used.push_back(bytes.exchange(0) > 0);
+    return used;
+  }
+};
+
+TEST_F(Hca, RdmaPutsNoPayloadInHostMemory) {
+  if (emulated::GpuControls* gpu = emulated::gpu_controls()) gpu->flushes = 0;
+  const gpuwire::Context context = open();
+  EXPECT_EQ(move(context, 100 * KiB), "rdma/verbs");
+  const size_t from_self_test = hca().bytes_into_host;
+  const size_t before = hca().bytes_into_gpu;
+  barrier();
+  EXPECT_EQ(move(context, 5 * MiB), "rdma/verbs");
+  EXPECT_EQ(hca().bytes_into_gpu - before, rank() == 1 ? 5 * MiB : 0);
+  EXPECT_EQ(hca().bytes_into_host, from_self_test);
+  EXPECT_EQ(context.counter("staged_bytes") + context.counter("pinned_memory"), 0);
+  EXPECT_EQ(context.counter("queue_pairs"), 1);
+  // The emulated GPU is one that needs flushes: one for the self-test and one for each message.
+  if (const emulated::GpuControls* gpu = emulated::gpu_controls()) {
+    EXPECT_EQ(gpu->flushes, rank() == 1 ? 3 : 1);
+  }
+}
+
+TEST_F(Hca, MoreWritesThanAQueueHoldsAreSplitAndBatched) {
+  hca().largest_message = 4 * KiB;
+  EXPECT_EQ(move(open({{"GPUWIRE_PATH", "pinned"}}), 3 * MiB), "pinned/verbs");
+  EXPECT_EQ(hca().longest_batch > 1, rank() == 0);
+}
+
+TEST_F(Hca, MoreMessagesThanTheSharedQueuesHold) {
+  constexpr size_t kCount = 2500;
+  const gpuwire::Context context = open({{"GPUWIRE_EAGER_LIMIT", "0"}});
+  Block block{kPageable, kCount * 8};
+  block.fill(rank());
+  std::vector<gpuwire::Request> requests;
+  for (std::byte* p = block.data(); p < block.data() + block.size(); p += 8) {
+    requests.push_back(rank() == 0 ? context.isend(p, 8, 1) : context.irecv(p, 8, 0));
+  }
+  EXPECT_EQ(route_name(gpuwire::waitall(requests).back().route), "host/verbs");
+  EXPECT_TRUE(block.holds(0));
+}
+
+TEST_F(Hca, RocePicksTheRoutableGidUnlessToldOtherwise) {
+  hca().roce = true;
+  EXPECT_EQ(move(open(), 1 * MiB), "rdma/verbs");
+  const gpuwire::Context context = open({{"GPUWIRE_GID_INDEX", "1"}});
+  EXPECT_TRUE(fails(GPUWIRE_ERR_NETWORK, "GID 1 can reach it (GPUWIRE_GID_INDEX)",
+                    [&] { move(context, 1 * MiB, kPageable); }));
+}
+
+TEST_F(Hca, PeermemServesWhereDmaBufDoesNot) {
+  hca().dmabuf = false;
+  EXPECT_EQ(move(open(), 1 * MiB), "pinned/verbs");
+  fs::create_directories(hca().sysfs + "/module/nvidia_peermem/version");
+  EXPECT_EQ(move(open(), 1 * MiB), "rdma/verbs");
+}
+
+TEST_F(Hca, AFailedSelfTestOnOneRankLeadsToPinned) {
+  for (std::atomic<bool>* fault : {&hca().refuse_gpu_access, &hca().lose_gpu_writes}) {
+    *fault = rank() == 1;
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(move(open(), 1 * MiB), "pinned/verbs");
+    const std::string warnings = testing::internal::GetCapturedStderr();
+    EXPECT_EQ(warnings.find("self-test with soft_0:1 failed") != std::string::npos, rank() == 1)
+        << warnings;
+    *fault = false;
+  }
+}
+
+TEST_F(Hca, AFullBar1EvictsAndThenStages) {
+  hca().bar1 = 5 * MiB;
+  const gpuwire::Context context = open();
+  Block first{kDevice, 3 * MiB};
+  Block second{kDevice, 3 * MiB};
+  Block large{kDevice, 6 * MiB};
+  EXPECT_EQ(move(context, first), "rdma/verbs");
+  EXPECT_EQ(move(context, second), "rdma/verbs");
+  testing::internal::CaptureStderr();
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(move(context, large), "pinned/verbs");
+  const std::string warnings = testing::internal::GetCapturedStderr();
+  EXPECT_NE(warnings.find("BAR1"), std::string::npos);
+  EXPECT_EQ(warnings.find("BAR1"), warnings.rfind("BAR1")) << "it is said once";
+}
+
+TEST_F(Hca, TooLittleLockedMemoryOnOneRank) {
+  const rlimit limit{64 * KiB, 64 * KiB};
+  ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+  if (rank() == 1) hca().lockable = 64 * KiB;
+  EXPECT_TRUE(fails(GPUWIRE_ERR_UNSUPPORTED, "capped at 64 KiB; set 'ulimit -l", [] {
+    open({{"GPUWIRE_TRANSPORT", "verbs"}});
+  }));
+  EXPECT_EQ(move(open(), 1 * MiB).find("verbs"), std::string::npos);
+  for (const int victim : {0, 1}) {  // Enough for queues, but not for a slab.
+    hca().lockable = rank() == victim ? 2 * MiB : 1 * GiB;
+    EXPECT_EQ(move(open({{"GPUWIRE_PATH", "pinned"}}), 5 * MiB), "pinned/mpi");
+  }
+}
+
+TEST_F(Hca, AQueuePairThatCannotBeMadeLeadsToTheHostMpi) {
+  for (const int victim : {0, 1}) {
+    hca().refuse_queue_pairs = rank() == victim;
+    EXPECT_EQ(move(open(), 1 * MiB, kPageable), "host/mpi");
+  }
+}
+
+TEST_F(Hca, NearestHcasAreSpreadOverRanksAndStriped) {
+  hca().devices = 4;
+  plug_gpu("pci0000:00/0000:00:01.0/0000:01:00.0/0000:02:00.0/0000:03:00.0");
+  plug_hca(0, "pci0000:80/0000:80:01.0/0000:81:00.0", 1);
+  plug_hca(1, "pci0000:00/0000:00:01.0/0000:01:00.0/0000:02:01.0/0000:04:00.0", 0);
+  plug_hca(2, "pci0000:00/0000:00:02.0/0000:10:00.0", 0);
+  plug_hca(3, "pci0000:00/0000:00:01.0/0000:01:00.0/0000:02:02.0/0000:05:00.0", 0);
+  const auto swap = [&](const gpuwire::Context& context, size_t size) {
+    Block out{kDevice, size};
+    const Block in{kDevice, size};
+    context.query_route(out.fill(size).data(), size, 1 - rank(), kDevice);  // Runs the self-test.
+    devices_used();
+    const auto status =
+        context.sendrecv(out.data(), size, 1 - rank(), 0, in.data(), size, 1 - rank(), 0);
+    EXPECT_TRUE(in.holds(size));
+    return std::pair{route_name(status.route), devices_used()};
+  };
+  using Expected = std::pair<std::string, std::vector<bool>>;
+  EXPECT_EQ(swap(open(), 100 * KiB),
+            Expected("rdma/verbs", {false, rank() == 0, false, rank() == 1}));
+  EXPECT_EQ(swap(open(), 3 * MiB + 1), Expected("rdma/verbs", {false, true, false, true}));
+  EXPECT_EQ(swap(open({{"GPUWIRE_HCA", " Soft_2:1"}}), 3 * MiB),
+            Expected("rdma/verbs", {false, false, true, false}));
+  EXPECT_EQ(swap(open({{"GPUWIRE_HCA", "soft_0"}}), 1 * MiB),
+            Expected("pinned/verbs", {true, false, false, false}));
+  EXPECT_TRUE(fails(GPUWIRE_ERR_SETTING, "'mlx5_9', which this node lacks", [] {
+    open({{"GPUWIRE_HCA", "mlx5_9"}});
+  }));
+}
+
+TEST_F(Hca, AFailedCompletionReachesBothEnds) {
+  const gpuwire::Context context = open();
+  move(context, 100 * KiB);
+  hca().writes_until_failure = 5;
+  EXPECT_TRUE(
+      fails(GPUWIRE_ERR_NETWORK,
+            cat("soft_0:1 on ", host_name(), " to rank 1 failed: simulated failure (status 4)"),
+            [&] { move(context, 4 * MiB); }));
+  EXPECT_TRUE(fails(GPUWIRE_ERR_NETWORK, "status 4", [&] { move(context, 4 * MiB); }))
+      << "it stays failed";
+}
+
+TEST_F(Hca, ADeadPeerIsNoticedByARankThatOnlyWaits) {
+  const gpuwire::Context context = open();
+  Block block{kDevice, 1 * MiB};
+  move(context, block);
+  barrier();
+  hca().link_down = rank() == 0;
+  if (rank() == 1) {
+    EXPECT_TRUE(fails(GPUWIRE_ERR_NETWORK, "(status 12)",
+                      [&] { context.recv(block.data(), block.size(), 0); }));
+  }
+  barrier();
+}
+
+TEST_F(Hca, ExportsADmaBuf) {
+  const gpuwire::Context context = open();
+  const Block block{kDevice, 3 * MiB, 5};
+  int fd = -1;
+  size_t offset = 0;
+  ASSERT_EQ(gpuwire_export_dmabuf(context.get(), block.data(), block.size(), &fd, &offset),
+            GPUWIRE_SUCCESS)
+      << gpuwire_last_error();
+  const FileDescriptor owner{fd};
+  EXPECT_EQ(offset, address_of(block.data()) % page_size());
+  EXPECT_EQ(lseek(fd, 0, SEEK_END), round_up(offset + block.size(), page_size()));
+  EXPECT_EQ(gpuwire_export_dmabuf(context.get(), &offset, 8, &fd, &offset), GPUWIRE_ERR_ARGUMENT);
+}
+
+/// Runs at several counts of ranks.
+TEST(Scaling, ARankPaysForItsNeighboursNotForTheJob) {
+  const gpuwire::Context context =
+      open_context({{"GPUWIRE_ALL_REMOTE", "1"}, {"GPUWIRE_TRANSPORT", "verbs"}});
+  EXPECT_EQ(context.counter("queue_pairs") + context.counter("pinned_memory"), 0);
+  barrier();
+  Block out{kPageable, 100 * KiB};
+  const Block in{kPageable, out.size()};
+  for (const int shift : {1, 2}) {
+    const int source = (rank() + ranks() - shift) % ranks();
+    context.sendrecv(out.fill(rank()).data(), out.size(), (rank() + shift) % ranks(), 0, in.data(),
+                     in.size(), source, 0);
+    EXPECT_TRUE(in.holds(source));
+  }
+  EXPECT_EQ(context.counter("queue_pairs"), 4);
+  EXPECT_EQ(context.counter("pinned_memory"), 32 * MiB);
+}
+
+}  // namespace
+}  // namespace gw::test

@@ -1,0 +1,32 @@
+// Our own RC queue pairs. They give GPUDirect RDMA even if the MPI and UCX know nothing of CUDA.
+#pragma once
+
+#include <vector>
+
+#include "base/settings.hpp"
+#include "transport/transport.hpp"
+#include "transport/verbs/topology.hpp"
+
+namespace gw {
+
+/// Throws GPUWIRE_ERR_UNSUPPORTED, with the reason, if there is no usable port.
+std::unique_ptr<Transport> open_verbs(const Settings& settings, Control& control,
+                                      Counters& counters);
+
+inline constexpr const char* kNoGpuRegistration =
+    "neither dma-buf nor nvidia-peermem can register GPU memory. Use NVIDIA's open kernel modules "
+    "on Linux 5.12 or later, or run 'modprobe nvidia-peermem'";
+
+struct PortFacts {
+  std::string name;      ///< "mlx5_0:1"
+  std::string link;      ///< The fabric and the address on it.
+  std::string obstacle;  ///< Why the port cannot be used, with the cure. Empty if it can.
+  bool dmabuf = false;
+  bool peermem = false;
+  PciPlace place;
+};
+
+/// Every port of every HCA. Throws GPUWIRE_ERR_UNSUPPORTED if there is none.
+std::vector<PortFacts> survey_ports(const Settings& settings);
+
+}  // namespace gw
