@@ -34,23 +34,38 @@ add_executable(unit_tests unit/route_test.cpp unit/settings_test.cpp)
 target_link_libraries(unit_tests PRIVATE gpuwire_core GTest::gtest_main)
 add_test(NAME unit COMMAND unit_tests)
 
-add_library(test_support STATIC support/main.cpp support/setups.cpp support/support.cpp)
+add_library(test_support STATIC support/main.cpp support/random_type.cpp
+  support/setups.cpp support/support.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC gpuwire_tool_support GTest::gtest)
 
 add_executable(library_tests
   api/bad_input_test.cpp api/cache_test.cpp api/lifetime_test.cpp
-  conformance/traffic_test.cpp conformance/transfer_test.cpp conformance/ucx_gpu_test.cpp
+  conformance/datatype_test.cpp conformance/traffic_test.cpp conformance/transfer_test.cpp conformance/ucx_gpu_test.cpp
   verbs/hca_test.cpp)
 target_link_libraries(library_tests PRIVATE test_support)
 
 gpuwire_suite(api library_tests RANKS 2 FILTER "-All/*:Lifetime.*:Hca.*:Scaling.*")
 gpuwire_suite(lifetime library_tests RANKS 2 FILTER "Lifetime.*" ENV TEST_PICKS_GPU=1)
-gpuwire_suite(transfer library_tests RANKS 2 FILTER "All/Transfer.*-*Huge*")
+gpuwire_suite(transfer library_tests RANKS 2 FILTER "All/Transfer.*:All/Datatypes.*-*Huge*")
 gpuwire_suite(huge library_tests RANKS 2 FILTER "*Huge*/ipc:*Huge*/shm:*Huge*/mpi_pinned")
 gpuwire_suite(traffic library_tests RANKS 2 3 8 FILTER "All/Traffic.*")
 gpuwire_tool_test(pingpong)
 gpuwire_tool_test(info)
+
+add_executable(plugin_tests
+  plugin/collective_test.cpp plugin/other_calls_test.cpp plugin/point_to_point_test.cpp)
+target_link_libraries(plugin_tests PRIVATE gpuwire::mpi test_support)
+gpuwire_suite(plugin plugin_tests RANKS 2 FILTER "*")
+gpuwire_suite(plugin_single_threaded plugin_tests RANKS 2 FILTER "-*Collective*" ENV TEST_SINGLE_THREADED=1)
+gpuwire_suite(plugin_collectives plugin_tests RANKS 1 5 FILTER "*Collective*")
+gpuwire_tool_test(plugin)
+
+if(GPUWIRE_HAVE_CUDA)
+  add_library(gpu_integers SHARED plugin/gpu_integers.cpp)
+  target_link_libraries(gpu_integers PRIVATE gpuwire_core)
+  include(Fortran.cmake)
+endif()
 
 if(GPUWIRE_HAVE_VERBS)
   gpuwire_suite(hca library_tests SOFT_HCA RANKS 2 FILTER "Hca.*")

@@ -13,12 +13,15 @@ set(test_environment
   ASAN_OPTIONS=detect_leaks=0:protect_shadow_gap=0)
 
 # Adds the suite for each count of ranks, on the real GPU (skipped without one) and on the
-# emulated one. With NO_GPU, or without CUDA, it runs on host memory.
+# emulated one. With EMULATED, only on that. With NO_GPU, or without CUDA, on host memory.
 function(gpuwire_suite name program)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "SOFT_HCA;NO_GPU" "FILTER" "RANKS;ENV")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "SOFT_HCA;NO_GPU;EMULATED" "FILTER" "RANKS;ENV")
   set(devices host)
   if(GPUWIRE_HAVE_CUDA AND NOT arg_NO_GPU)
     set(devices emulated gpu)
+  endif()
+  if(arg_EMULATED)
+    set(devices emulated)
   endif()
   foreach(device ${devices})
     set(environment ${test_environment} ${arg_ENV})
@@ -56,7 +59,8 @@ function(gpuwire_tool_test name)
     return()
   endif()
   list(JOIN launcher " " mpirun)
-  set(environment ${test_environment} TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} "TEST_MPIRUN=${mpirun}")
+  set(environment ${test_environment} TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} "TEST_MPIRUN=${mpirun}"
+    TEST_MPICC=${MPI_C_COMPILER})
   if(GPUWIRE_HAVE_CUDA)
     list(APPEND environment TEST_EMULATED_PATH=${emulated_gpu_dir})
   endif()

@@ -42,6 +42,7 @@ install_dependencies() {
   has_header infiniband/verbs.h || useful+=(libibverbs-dev ibverbs-providers)
   if [[ ${1:-} == tests ]]; then
     has_header gtest/gtest.h || needed+=(libgtest-dev)
+    has_program "${FC:-gfortran}" || useful+=(gfortran)
     has_program python3 || needed+=(python3)
   fi
   ((${#needed[@]} + ${#useful[@]} > 0)) || return 0
@@ -50,7 +51,7 @@ install_dependencies() {
     say "cannot install what is missing. Load the modules, or ask for the packages: ${needed[*]} ${useful[*]}"
     exit 1
   fi
-  say "cannot install ${useful[*]}; building without the transports that need them"
+  say "cannot install ${useful[*]}; building without the parts that need them"
 }
 
 # Usage: [CMAKE_OPTIONS="-D..."] build TARGET. Prints to stderr, so that a tool's output can be piped.

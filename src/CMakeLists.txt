@@ -18,7 +18,8 @@ add_library(gpuwire_core STATIC
   transport/transport.cpp transport/transports.cpp
   transport/host_mpi/host_mpi.cpp transport/verbs/topology.cpp
   transport/mapped/ipc.cpp transport/mapped/mapped_transport.cpp transport/mapped/shm.cpp
-  memory/buffer.cpp memory/pool.cpp memory/registration_cache.cpp
+  device/layout.cpp layout/datatype.cpp layout/flatten.cpp
+  memory/staging.cpp memory/buffer.cpp memory/pool.cpp memory/registration_cache.cpp
   protocol/engine.cpp protocol/messenger.cpp protocol/planner.cpp protocol/progress.cpp
   protocol/receive.cpp protocol/route.cpp protocol/send.cpp protocol/transfer.cpp)
 target_include_directories(gpuwire_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
@@ -57,4 +58,5 @@ target_include_directories(gpuwire PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(gpuwire PUBLIC MPI::MPI_CXX PRIVATE gpuwire_core)
 set_target_properties(gpuwire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+add_subdirectory(plugin)
 add_subdirectory(tools)

@@ -56,6 +56,14 @@ gpuwire_result gpuwire_isend(gpuwire_context context, const void* buffer, size_t
 gpuwire_result gpuwire_irecv(gpuwire_context context, void* buffer, size_t capacity, int source,
                              int tag, gpuwire_request* request);
 
+/* The same for `count` elements of an MPI datatype, which a kernel packs and unpacks. The two ends
+ * need not use the same type, or any. The status counts bytes. */
+gpuwire_result gpuwire_isend_typed(gpuwire_context context, const void* buffer, size_t count,
+                                   MPI_Datatype type, int dest, int tag, gpuwire_request* request);
+gpuwire_result gpuwire_irecv_typed(gpuwire_context context, void* buffer, size_t count,
+                                   MPI_Datatype type, int source, int tag,
+                                   gpuwire_request* request);
+
 /* A request that completes, well or badly, is freed and set to NULL. */
 gpuwire_result gpuwire_test(gpuwire_request* request, int* done, gpuwire_status* status);
 gpuwire_result gpuwire_wait(gpuwire_request* request, gpuwire_status* status);

@@ -148,6 +148,20 @@ class Context {
     return Request{request};
   }
 
+  [[nodiscard]] Request isend_typed(const void* buffer, size_t count, MPI_Datatype type, int dest,
+                                    int tag = 0) const {
+    gpuwire_request request = nullptr;
+    detail::check(gpuwire_isend_typed(get(), buffer, count, type, dest, tag, &request));
+    return Request{request};
+  }
+
+  [[nodiscard]] Request irecv_typed(void* buffer, size_t count, MPI_Datatype type, int source,
+                                    int tag = 0) const {
+    gpuwire_request request = nullptr;
+    detail::check(gpuwire_irecv_typed(get(), buffer, count, type, source, tag, &request));
+    return Request{request};
+  }
+
   Route query_route(const void* buffer, size_t size, int dest, gpuwire_memory dest_memory) const {
     Route route{};
     detail::check(gpuwire_query_route(get(), buffer, size, dest, dest_memory, &route));

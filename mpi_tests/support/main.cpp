@@ -42,7 +42,9 @@ int run() {
 
 int main(int argc, char** argv) {
   int level = 0;
-  if (MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level) != MPI_SUCCESS) return 1;
+  const int wanted =
+      std::getenv("TEST_SINGLE_THREADED") != nullptr ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE;
+  if (MPI_Init_thread(&argc, &argv, wanted, &level) != MPI_SUCCESS) return 1;
   testing::InitGoogleTest(&argc, argv);
   const int status = gw::test::run();
   return MPI_Finalize() == MPI_SUCCESS ? status : 1;

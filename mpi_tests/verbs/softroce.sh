@@ -30,15 +30,16 @@ for transport in verbs ucx; do
     "--gtest_filter=*/${transport}_pinned-*Huge*:*Large*:*ToSelf*"
   (($(packets) - before > 5000)) || { echo "the bytes did not take RDMA" && exit 1; }
   on_both "${with_gpu[@]}" -x GPUWIRE_TRANSPORT=$transport "$bin/gpuwire-pingpong" \
-    --sizes 8,256K --window 2 --iterations 2 | tee /dev/stderr | grep -c "KiB  *gpuwire  *pinned/$transport"
+    --sizes 8,256K --window 2 --iterations 2 | grep "KiB  *gpuwire  *pinned/$transport"
 done
 on_both "${over_tcp[@]}" "$bin/gpuwire-pingpong" --sizes 256K --window 2 --iterations 2 | grep host/verbs
 
 # Last, because the guests cannot talk afterwards.
-on_both "${over_tcp[@]}" -x GPUWIRE_LINK_TIMEOUT=2 "$bin/link_down" /run/shared eth0 &>/dev/null &
+on_both "${over_tcp[@]}" -x GPUWIRE_LINK_TIMEOUT=2 "$bin/link_down" /run/shared eth0 >/run/shared/log 2>&1 &
 for _ in {1..90}; do
   [[ -s /run/shared/0 && -s /run/shared/1 ]] && break
   sleep 1
 done
+cat /run/shared/log
 grep 'rxe0:1 on node0 to rank 1 failed: .*(status' /run/shared/0
 grep 'rxe0:1 on node1 to rank 0 failed: .*(status' /run/shared/1

@@ -86,18 +86,9 @@ gpuwire_result gpuwire_context_destroy(gpuwire_context context) {
 
 gpuwire_result gpuwire_get_counter(gpuwire_context context, const char* name, uint64_t* value) {
   return guarded(__func__, [&] {
-    const std::string wanted = normalized(&required(name, "name"));
-    const auto counters =
-        locked(context, [](Session& s) { return s.engine.services().counters.named(); });
-    std::vector<std::string_view> names;
-    for (const auto& [known, count] : counters) {
-      if (known == wanted) {
-        required(value, "value") = count;
-        return;
-      }
-      names.emplace_back(known);
-    }
-    throw Error{GPUWIRE_ERR_ARGUMENT, "there is no counter '", name, "'. There are: ", join(names)};
+    required(value, "value") = locked(context, [&](Session& s) {
+      return s.engine.services().counters.get(&required(name, "name"));
+    });
   });
 }
 

@@ -1,5 +1,6 @@
 // Sending, receiving and waiting.
 #include "api/call.hpp"
+#include "layout/datatype.hpp"
 
 namespace gw {
 namespace {
@@ -30,6 +31,16 @@ gpuwire_request post_receive(gpuwire_context context, void* data, size_t size, i
   return locked(context, [&](Session& s) {
     return request_of(
         s.messenger.receive(check_call(s, data, size, source, tag, true), source, tag));
+  });
+}
+
+gpuwire_request post_typed(gpuwire_context context, const Typed& typed, int peer, int tag,
+                           bool receiving) {
+  return locked(context, [&](Session& s) {
+    s.messenger.check_address(peer, tag, receiving);
+    const Buffer buffer = check_typed_buffer(typed, s.engine.gpus());
+    return request_of(receiving ? s.messenger.receive(buffer, peer, tag)
+                                : s.messenger.send(buffer, peer, tag));
   });
 }
 
@@ -98,6 +109,24 @@ gpuwire_result gpuwire_irecv(gpuwire_context context, void* buffer, size_t capac
   return guarded(__func__, [&] {
     required(request, "request") = nullptr;
     *request = post_receive(context, buffer, capacity, source, tag);
+  });
+}
+
+gpuwire_result gpuwire_isend_typed(gpuwire_context context, const void* buffer, size_t count,
+                                   MPI_Datatype type, int dest, int tag, gpuwire_request* request) {
+  return guarded(__func__, [&] {
+    required(request, "request") = nullptr;
+    *request = post_typed(context, {buffer, static_cast<MPI_Count>(count), type}, dest, tag, false);
+  });
+}
+
+gpuwire_result gpuwire_irecv_typed(gpuwire_context context, void* buffer, size_t count,
+                                   MPI_Datatype type, int source, int tag,
+                                   gpuwire_request* request) {
+  return guarded(__func__, [&] {
+    required(request, "request") = nullptr;
+    *request =
+        post_typed(context, {buffer, static_cast<MPI_Count>(count), type}, source, tag, true);
   });
 }
 

@@ -1,16 +1,20 @@
 #include "base/counters.hpp"
 
-#include "base/text.hpp"
+#include "base/error.hpp"
 
 namespace gw {
 
 std::vector<std::pair<std::string, uint64_t>> Counters::named() const {
-  std::vector<std::pair<std::string, uint64_t>> all{
-      {"staged_bytes", staged_bytes},   {"kernels", kernels},
-      {"registrations", registrations}, {"allocations", allocations},
-      {"pinned_memory", pinned_memory}, {"gpu_memory", gpu_memory},
-      {"cached_ranges", cached_ranges}, {"peer_mappings", peer_mappings},
-      {"queue_pairs", queue_pairs}};
+  std::vector<std::pair<std::string, uint64_t>> all{{"staged_bytes", staged_bytes},
+                                                    {"staged_calls", staged_calls.messages},
+                                                    {"kernels", kernels},
+                                                    {"registrations", registrations},
+                                                    {"allocations", allocations},
+                                                    {"pinned_memory", pinned_memory},
+                                                    {"gpu_memory", gpu_memory},
+                                                    {"cached_ranges", cached_ranges},
+                                                    {"peer_mappings", peer_mappings},
+                                                    {"queue_pairs", queue_pairs}};
   for (size_t path = 0; path < kPathNames.size(); ++path) {
     const std::string name{kPathNames[path]};
     all.emplace_back(name + ".sent_messages", sent[path].messages);
@@ -37,8 +41,20 @@ std::vector<std::string> Counters::report() const {
     lines.push_back(
         cat("transport ", kTransportNames[transport], ": sent ", wire_bytes[transport], " bytes"));
   }
+  if (staged_calls.messages > 0) {
+    lines.push_back(cat("staged through the host: ", staged_calls.messages, " calls, ",
+                        staged_calls.bytes, " bytes"));
+  }
   if (lines.empty()) lines.emplace_back("no messages");
   return lines;
+}
+
+uint64_t Counters::get(std::string_view name) const {
+  const auto all = named();
+  std::vector<std::string_view> names;
+  for (const auto& counter : all) names.emplace_back(counter.first);
+  if (const auto index = parse_word(name, names)) return all[*index].second;
+  throw Error{GPUWIRE_ERR_ARGUMENT, "there is no counter '", name, "'. There are: ", join(names)};
 }
 
 }  // namespace gw

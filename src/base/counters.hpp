@@ -25,6 +25,7 @@ struct Counters {
   std::array<Traffic, kPathNames.size()> sent{};
   std::array<Traffic, kPathNames.size()> received{};
   std::array<uint64_t, kTransportNames.size()> wire_bytes{};  ///< Sent, eager messages apart.
+  Traffic staged_calls;        ///< MPI calls of the plugin that ran on a host copy of a GPU buffer.
   uint64_t staged_bytes = 0;   ///< Payload that passed through our host buffers.
   uint64_t kernels = 0;        ///< Launches.
   uint64_t registrations = 0;  ///< Ranges registered, exported or mapped.
@@ -37,6 +38,8 @@ struct Counters {
   uint64_t queue_pairs = 0;
 
   std::vector<std::pair<std::string, uint64_t>> named() const;
+  /// Throws, and lists the names, if there is no such counter.
+  uint64_t get(std::string_view name) const;
   /// One line for each path that carried a message.
   std::vector<std::string> report() const;
 };

@@ -1,5 +1,7 @@
 #include "device/copier.hpp"
 
+#include "device/layout.hpp"
+
 extern "C" const unsigned long long gpuwire_kernel_image[];  // NOLINT(modernize-avoid-c-arrays)
 
 namespace gw {
@@ -14,23 +16,29 @@ bool crosses_pcie(const Copy& copy) {
   return copy.direction == Direction::to_host || copy.direction == Direction::from_host;
 }
 
-uint32_t blocks_for(size_t size) {
-  return static_cast<uint32_t>((size + kernel::kTile - 1) / kernel::kTile);
-}
+constexpr auto kWaitForCompany = std::chrono::microseconds{3};
+
+size_t divide_up(size_t size, size_t unit) { return (size + unit - 1) / unit; }
+
+std::atomic<uint64_t> last_serial{0};
 
 }  // namespace
 
 Copier::Copier(Gpu& gpu, const ContextLife& life, Counters& counters)
-    : life_{life},
+    : gpu_{gpu},
+      life_{life},
       counters_{counters},
+      serial_{++last_serial},
       flags_{map_pages(page_size())},
       flags_pinned_{gpu.pin({flags_.get(), page_size()})},
       block_counts_{gpu.allocate(kLaneCount * kCacheLine)} {
   CUmodule module = nullptr;
   GW_CU(cuModuleLoadData, &module, gpuwire_kernel_image);
   module_ = life.own(module, [](CUmodule m) { GW_CU(cuModuleUnload, m); });
-  GW_CU(cuModuleGetFunction, &copy_one_, module, "gpuwire_copy_one");
-  GW_CU(cuModuleGetFunction, &copy_many_, module, "gpuwire_copy_many");
+  GW_CU(cuModuleGetFunction, &plain_.one, module, "gpuwire_copy_one");
+  GW_CU(cuModuleGetFunction, &plain_.many, module, "gpuwire_copy_many");
+  GW_CU(cuModuleGetFunction, &strided_.one, module, "gpuwire_strided_one");
+  GW_CU(cuModuleGetFunction, &strided_.many, module, "gpuwire_strided_many");
 
   int lowest = 0;
   int highest = 0;
@@ -51,31 +59,84 @@ Copier::Copier(Gpu& gpu, const ContextLife& life, Counters& counters)
 
 Fence Copier::copy(const Copy& copy) {
   if (failure_) throw Error{*failure_};
+  if (copy.strided.layout != nullptr) return add_strided(copy);
   const size_t limit = crosses_pcie(copy) ? kBatchLimitOverPcie : kBatchLimit;
-  if (copy.size <= limit && copy.direction != Direction::foreign) return add_to_batch(copy);
+  if (copy.size <= limit && copy.direction != Direction::foreign) {
+    const Fence fence =
+        add(plain_, kernel::Segment{copy.to, copy.from, static_cast<uint32_t>(copy.size), 0},
+            divide_up(copy.size, kernel::kTile), copy.direction);
+    latest_plain_ = copy;
+    return fence;
+  }
   if (!crosses_pcie(copy)) return copy_by_engine(lanes_[kLarge], copy);
   return copy_by_engine(lanes_[copy.direction == Direction::to_host ? kToHost : kFromHost], copy);
 }
 
-void Copier::flush(Clock::time_point now) {
+void Copier::flush(Clock::time_point now, size_t expected) {
   if (failure_) return;
+  // A launch costs more than the few microseconds that the rest of a burst takes to arrive.
+  const size_t count = plain_.batch.count + strided_.batch.count;
+  if (std::exchange(last_count_, count) != count) last_growth_ = now;
+  if (count > 0 && count < expected && now - last_growth_ < kWaitForCompany) return;
+  last_count_ = 0;
   failure_ = error_of([&] {
-    if (batch_.count > 0) launch_batch();
+    launch(plain_);
+    launch(strided_);
     if (fault_check_.due(now)) look_for_faults();
   });
 }
 
-Fence Copier::add_to_batch(const Copy& copy) {
-  if (batch_.count == std::size(batch_.items)) {
-    failure_ = error_of([&] { launch_batch(); });
+template <class Many, class Item>
+Fence Copier::add(Waiting<Many>& waiting, Item item, size_t blocks, Direction direction) {
+  Many& batch = waiting.batch;
+  if (batch.count == std::size(batch.items)) {
+    failure_ = error_of([&] { launch(waiting); });
     if (failure_) throw Error{*failure_};
   }
-  batch_.items[batch_.count++] = {copy.to, copy.from, static_cast<uint32_t>(copy.size),
-                                  batch_blocks_};
-  latest_ = copy;
-  batch_leaves_gpu_ |= copy.direction != Direction::within;
-  batch_blocks_ += blocks_for(copy.size);
-  return {*lanes_[kSmall].flag, lanes_[kSmall].issued + 1, failure_};
+  item.first_block = waiting.blocks;
+  batch.items[batch.count++] = item;
+  batch.signal.leaves_gpu |= direction != Direction::within;
+  waiting.blocks += static_cast<uint32_t>(blocks);
+  return {*lanes_[waiting.lane].flag, lanes_[waiting.lane].issued + 1, failure_};
+}
+
+Fence Copier::add_strided(const Copy& copy) {
+  if (copy.direction == Direction::foreign) {
+    throw Error{GPUWIRE_ERR_UNSUPPORTED, "a kernel cannot pack into another GPU of the same rank."};
+  }
+  const bool packs = copy.strided.is_source;
+  kernel::StridedSegment item{copy.strided.layout->shape(),
+                              address_of(packs ? copy.from : copy.to),
+                              pointer_to(address_of(packs ? copy.to : copy.from)),
+                              copy.strided.offset,
+                              static_cast<uint32_t>(copy.size),
+                              0,
+                              0,
+                              packs};
+  if (item.shape.run_count > 1) item.shape.runs = table_of(*copy.strided.layout);
+  const uint64_t bits =
+      item.shape.unit | item.origin | address_of(item.packed) | item.first | item.size;
+  item.shape.unit = static_cast<uint32_t>(bits & -bits);
+  // One unit for each thread is quickest, until the blocks no longer fit on the GPU at once.
+  constexpr size_t kMostBlocks = 1024;
+  const size_t units = copy.size / item.shape.unit;
+  item.units_per_block =
+      static_cast<uint32_t>(round_up(divide_up(units, kMostBlocks), kernel::kThreads));
+  return add(strided_, item, divide_up(units, item.units_per_block), copy.direction);
+}
+
+const kernel::Run* Copier::table_of(const Layout& layout) {
+  Owned& table = layout.tables()[serial_];
+  if (!table) {
+    const auto runs = std::as_bytes(layout.runs());
+    Owned made = gpu_.allocate(runs.size());
+    life_.run([&] {
+      GW_CU(cuMemcpyAsync, address_of(made.get()), address_of(runs.data()), runs.size(),
+            lanes_[kStrided].stream.get());
+    });
+    table = std::move(made);
+  }
+  return reinterpret_cast<const kernel::Run*>(table.get());
 }
 
 Fence Copier::copy_by_engine(Lane& lane, const Copy& copy) {
@@ -85,30 +146,26 @@ Fence Copier::copy_by_engine(Lane& lane, const Copy& copy) {
   return {*lane.flag, ++lane.issued, failure_};
 }
 
-void Copier::launch_batch() {
-  if (batch_.count == 1 && crosses_pcie(latest_)) {
-    copy_by_engine(lanes_[kSmall], latest_);  // Alone, it ends 2 to 3 us before a kernel would.
-    batch_leaves_gpu_ = false;
-  } else if (batch_.count == 1) {
-    kernel::CopyOne one{{}, 1, {batch_.items[0]}};
-    launch(lanes_[kSmall], copy_one_, one, batch_blocks_);
+template <class Many>
+void Copier::launch(Waiting<Many>& waiting) {
+  Many& batch = waiting.batch;
+  if (batch.count == 0) return;
+  Lane& lane = lanes_[waiting.lane];
+  if (batch.count == 1 && waiting.lane == kSmall && crosses_pcie(latest_plain_)) {
+    copy_by_engine(lane, latest_plain_);  // Alone, it ends 2 to 3 us before a kernel would.
   } else {
-    launch(lanes_[kSmall], copy_many_, batch_, batch_blocks_);
+    batch.signal = {lane.finished_blocks, reinterpret_cast<uint32_t*>(lane.flag), lane.issued + 1,
+                    batch.signal.leaves_gpu};
+    void* arguments = &batch;  // A batch of one starts as a longer one does.
+    const ContextScope scope{life_.get()};
+    GW_CU(cuLaunchKernel, batch.count == 1 ? waiting.one : waiting.many, waiting.blocks, 1, 1,
+          kernel::kThreads, 1, 1, 0, lane.stream.get(), &arguments, nullptr);
+    ++lane.issued;
+    ++counters_.kernels;
   }
-  batch_.count = 0;
-  batch_blocks_ = 0;
-}
-
-template <class Arguments>
-void Copier::launch(Lane& lane, CUfunction function, Arguments& arguments, uint32_t blocks) {
-  arguments.signal = {lane.finished_blocks, reinterpret_cast<uint32_t*>(lane.flag), lane.issued + 1,
-                      std::exchange(batch_leaves_gpu_, false)};
-  void* parameter = &arguments;
-  const ContextScope scope{life_.get()};
-  GW_CU(cuLaunchKernel, function, blocks, 1, 1, kernel::kThreads, 1, 1, 0, lane.stream.get(),
-        &parameter, nullptr);
-  ++lane.issued;
-  ++counters_.kernels;
+  batch.count = 0;
+  batch.signal.leaves_gpu = false;
+  waiting.blocks = 0;
 }
 
 /// A stream that has faulted never writes its flag, so a wait on it must be ended from here.

@@ -4,7 +4,7 @@
 
 #include "device/context.hpp"
 #include "device/gpu.hpp"
-#include "device/kernels/copy.hpp"
+#include "device/kernels/strided.hpp"
 
 namespace gw {
 
@@ -16,7 +16,7 @@ class Copier {
   Copier(Gpu& gpu, const ContextLife& life, Counters& counters);
 
   Fence copy(const Copy& copy);
-  void flush(Clock::time_point now);
+  void flush(Clock::time_point now, size_t expected);
 
  private:
   /// A stream, and the flag on which it counts its finished work.
@@ -26,28 +26,41 @@ class Copier {
     uint32_t* finished_blocks = nullptr;
     uint32_t issued = 0;
   };
-  enum LaneName : uint8_t { kSmall, kLarge, kToHost, kFromHost, kLaneCount };
+  enum LaneName : uint8_t { kSmall, kStrided, kLarge, kToHost, kFromHost, kLaneCount };
 
-  Fence add_to_batch(const Copy& copy);
+  /// The copies that wait for the next launch of one kernel.
+  template <class Many>
+  struct Waiting {
+    LaneName lane;
+    CUfunction one = nullptr;
+    CUfunction many = nullptr;
+    Many batch{};
+    uint32_t blocks = 0;
+  };
+
+  template <class Many, class Item>
+  Fence add(Waiting<Many>& waiting, Item item, size_t blocks, Direction direction);
+  Fence add_strided(const Copy& copy);
+  const kernel::Run* table_of(const Layout& layout);
   Fence copy_by_engine(Lane& lane, const Copy& copy);
-  void launch_batch();
-  template <class Arguments>
-  void launch(Lane& lane, CUfunction function, Arguments& arguments, uint32_t blocks);
+  template <class Many>
+  void launch(Waiting<Many>& waiting);
   void look_for_faults();
 
+  Gpu& gpu_;
   const ContextLife& life_;
   Counters& counters_;
+  uint64_t serial_;
   Owned flags_;
   Owned flags_pinned_;
   Owned block_counts_;
   CudaOwner<CUmodule> module_;
-  CUfunction copy_one_ = nullptr;
-  CUfunction copy_many_ = nullptr;
   std::array<Lane, kLaneCount> lanes_;
-  kernel::CopyMany batch_{};
-  Copy latest_{};
-  bool batch_leaves_gpu_ = false;
-  uint32_t batch_blocks_ = 0;
+  Waiting<kernel::CopyMany> plain_{kSmall};
+  Waiting<kernel::StridedMany> strided_{kStrided};
+  Copy latest_plain_{};
+  size_t last_count_ = 0;
+  Clock::time_point last_growth_;
   Metronome fault_check_{std::chrono::milliseconds{100}};
   std::optional<Error> failure_;
 };

@@ -58,7 +58,7 @@ class CudaGpu final : public Gpu {
   }
 
   Fence copy(const Copy& copy) override { return copier_->copy(copy); }
-  void flush(Clock::time_point now) override { copier_->flush(now); }
+  void flush(Clock::time_point now, size_t expected) override { copier_->flush(now, expected); }
 
   Owned allocate(size_t size) override {
     CUdeviceptr address = 0;

@@ -22,12 +22,25 @@ enum class Direction : uint8_t {
   from_host,  ///< From memory pinned by Gpu::pin.
 };
 
+class Layout;
+
+/// The end of a copy whose bytes are not in a row. That end's pointer is the layout's origin.
+struct Strided {
+  const Layout* layout = nullptr;
+  size_t offset = 0;  ///< Among the packed bytes.
+  bool is_source = false;
+};
+
 struct Copy {
   std::byte* to;
   const std::byte* from;
   size_t size;
   Direction direction;
+  Strided strided{};
 };
+
+/// For a copy that is in host memory at both ends.
+void copy_on_host(const Copy& copy);
 
 /// The end of a copy. The GPU writes a flag in host memory, so a test makes no driver call.
 class Fence {
@@ -74,7 +87,8 @@ class Gpu {
 
   /// Small copies wait for flush(), which moves them all with one kernel.
   virtual Fence copy(const Copy& copy) = 0;
-  virtual void flush(Clock::time_point now) = 0;
+  /// While fewer than `expected` are waiting, and more keep coming, it lets them gather.
+  virtual void flush(Clock::time_point now, size_t expected) = 0;
 
   virtual Owned allocate(size_t size) = 0;
   virtual Owned pin(Range host_memory) = 0;
@@ -105,8 +119,8 @@ class Gpus {
     return *gpus_.emplace_back(open_gpu(allocation, counters_));
   }
 
-  void flush(Clock::time_point now) {
-    for (const auto& gpu : gpus_) gpu->flush(now);
+  void flush(Clock::time_point now, size_t expected) {
+    for (const auto& gpu : gpus_) gpu->flush(now, expected);
   }
 
  private:

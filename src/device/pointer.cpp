@@ -84,6 +84,8 @@ Allocation look_up(Range buffer) {
 
 }  // namespace
 
+bool cuda_is_usable() { return find_driver() != nullptr; }
+
 bool is_gpu_pointer(const void* pointer) {
   unsigned type = 0;
   unsigned managed = 0;

@@ -17,6 +17,8 @@ struct Allocation {
   bool rdma_capable = false;
 };
 
+/// True if this build has CUDA and the machine has its driver. Starts nothing.
+bool cuda_is_usable();
 /// The cheapest test, for the hot path of host messages.
 bool is_gpu_pointer(const void* pointer);
 /// Throws if the buffer starts in CUDA's memory and runs past its allocation.

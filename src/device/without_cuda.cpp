@@ -15,6 +15,7 @@ constexpr const char* kReason = "gpuwire was built without the CUDA toolkit";
 
 }  // namespace
 
+bool cuda_is_usable() { return false; }
 bool is_gpu_pointer(const void*) { return false; }
 Allocation allocation_of(Range) { return {}; }
 bool still_allocated(const Allocation&) { return false; }

@@ -1,8 +1,15 @@
 #include "memory/buffer.hpp"
 
-#include <cstring>
-
 namespace gw {
+namespace {
+
+Fence start(Gpu* gpu, const Copy& copy) {
+  if (gpu != nullptr) return gpu->copy(copy);
+  copy_on_host(copy);
+  return {};
+}
+
+}  // namespace
 
 Buffer check_buffer(const void* data, size_t size, Gpus& gpus) {
   Buffer buffer{{pointer_to(address_of(data)), size}, {}, nullptr};
@@ -29,24 +36,17 @@ Buffer check_buffer(const void* data, size_t size, Gpus& gpus) {
 }
 
 Fence copy_out(const Buffer& buffer, size_t offset, Range chunk) {
-  const std::byte* from = buffer.range.part(offset, chunk.size).data;
-  if (buffer.gpu != nullptr)
-    return buffer.gpu->copy({chunk.data, from, chunk.size, Direction::to_host});
-  std::memcpy(chunk.data, from, chunk.size);
-  return {};
+  const auto [from, strided] = buffer.at(offset, true);
+  return start(buffer.gpu, {chunk.data, from, chunk.size, Direction::to_host, strided});
 }
 
 Fence copy_in(const Buffer& buffer, size_t offset, std::span<const std::byte> chunk,
               gpuwire_memory kind) {
-  std::byte* to = buffer.range.part(offset, chunk.size()).data;
-  if (buffer.gpu != nullptr) {
-    const Direction on_device =
-        buffer.kind() == GPUWIRE_MEMORY_MANAGED ? Direction::to_peer : Direction::within;
-    return buffer.gpu->copy(
-        {to, chunk.data(), chunk.size(), on_gpu(kind) ? on_device : Direction::from_host});
-  }
-  std::memcpy(to, chunk.data(), chunk.size());
-  return {};
+  const auto [to, strided] = buffer.at(offset, false);
+  const Direction on_device =
+      buffer.kind() == GPUWIRE_MEMORY_MANAGED ? Direction::to_peer : Direction::within;
+  return start(buffer.gpu, {to, chunk.data(), chunk.size(),
+                            on_gpu(kind) ? on_device : Direction::from_host, strided});
 }
 
 }  // namespace gw

@@ -3,16 +3,23 @@
 #include <span>
 
 #include "device/gpu.hpp"
+#include "device/layout.hpp"
 
 namespace gw {
 
 /// A user's buffer, checked.
 struct Buffer {
-  Range range;
+  Range range;  ///< With a layout: its origin, and the number of packed bytes.
   Allocation allocation;
-  Gpu* gpu = nullptr;  ///< Set if and only if the buffer is in GPU memory.
+  Gpu* gpu = nullptr;                      ///< Set if and only if the buffer is in GPU memory.
+  std::shared_ptr<const Layout> layout{};  ///< Null if the bytes lie in a row.
 
   gpuwire_memory kind() const { return allocation.kind; }
+  /// One end of a copy that starts `offset` bytes into the message.
+  std::pair<std::byte*, Strided> at(size_t offset, bool is_source) const {
+    if (layout) return {range.data, {layout.get(), offset, is_source}};
+    return {range.part(offset, 0).data, {}};
+  }
 };
 
 /// Throws GPUWIRE_ERR_ARGUMENT if the range cannot be a buffer. Opens its GPU on first use.

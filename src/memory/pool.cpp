@@ -33,19 +33,24 @@ Region* Slab::region(Transports& transports, TransportId id, bool sending) {
 }
 
 size_t Pools::budget(PoolUse use) const {
-  // A little of each limit is left for the flags that every open GPU has.
+  if (use == PoolUse::staging) return slab_size(use);
+  // A little of each limit is left for staging, and for the flags that every open GPU has.
   if (use == PoolUse::gpu_landing) return settings_.gpu_limit - 2 * MiB;
-  return std::max(settings_.pinned_limit / 2 - 4 * KiB, round_up(settings_.chunk_size, kAlignment));
+  return std::max(settings_.pinned_limit / 2 - slab_size(PoolUse::staging),
+                  round_up(settings_.chunk_size, kAlignment));
 }
 
 size_t Pools::slab_size(PoolUse use) const {
+  if (use == PoolUse::staging)
+    return std::min(2 * MiB, round_down(settings_.pinned_limit / 16, 4 * KiB));
   if (use == PoolUse::gpu_landing) return round_down(std::min(32 * MiB, budget(use)), 2 * MiB);
   const size_t chunk = round_up(settings_.chunk_size, kAlignment);
   return std::min(4 * chunk, round_down(budget(use), chunk));
 }
 
 size_t Pools::largest_lease(PoolUse use) const {
-  return use == PoolUse::gpu_landing ? slab_size(use) / 2 : settings_.chunk_size;
+  return use == PoolUse::gpu_landing || use == PoolUse::staging ? slab_size(use) / 2
+                                                                : settings_.chunk_size;
 }
 
 Lease Pools::try_lease(PoolUse use, Gpu* gpu, size_t size) {

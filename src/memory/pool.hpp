@@ -14,6 +14,7 @@ enum class PoolUse : uint8_t {
   transit,       ///< Pinned. Held only while a local copy or a granted send runs.
   host_landing,  ///< Pinned and shared. Granted to a sender.
   gpu_landing,   ///< On the GPU. Granted to a sender.
+  staging,       ///< Pinned. For the copies of staging.hpp: one slab.
 };
 
 /// One allocation of a pool.

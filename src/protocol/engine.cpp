@@ -72,7 +72,7 @@ void Engine::poll(Clock::time_point now) noexcept {
     switchboard_.advance(now);
     transports_.network().flush();
     control_.flush();
-    gpus_.flush(now);
+    gpus_.flush(now, switchboard_.sends());
     outbox_.reap();
     if (housekeeping_.due(now)) housekeeping();
   });

@@ -44,6 +44,11 @@ class Engine final : private Pollable {
   /// The peers that have said goodbye, or that the network has lost.
   const std::map<int, Departure>& departed() const { return departed_; }
 
+  /// Runs a step without which a started transfer could never end. If it fails, so does the engine.
+  template <class Step>
+  void require(const Step& step) {
+    if (auto error = error_of(step)) broken_ = std::move(error);
+  }
   /// Throws if progress has stopped for good, which only a failure of the MPI can cause.
   void check_health() const {
     if (broken_) throw Error{*broken_};

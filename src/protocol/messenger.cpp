@@ -42,14 +42,16 @@ Message& Messenger::send(const Buffer& buffer, int dest, int tag) {
   const Services& services = engine_.services();
   Message& message = make(dest, tag);
   const size_t size = buffer.range.size;
-  if (buffer.gpu == nullptr && size <= services.settings.eager_limit) {
+  if (buffer.gpu == nullptr && !buffer.layout && size <= services.settings.eager_limit) {
     engine_.outbox().send({buffer.range.data, size}, dest, tag, comm_.get());
     message.result_ = {std::nullopt, size, {}};
     services.counters.sent[GPUWIRE_PATH_EAGER].add(size);
   } else {
     Send& send = message.send_.emplace(services, buffer, dest, false);
     message.transfer_ = &send;
-    engine_.outbox().send(bytes_of(send.offer(engine_.magic())), dest, tag, comm_.get());
+    engine_.require([&] {
+      engine_.outbox().send(bytes_of(send.offer(engine_.magic())), dest, tag, comm_.get());
+    });
   }
   return message;
 }

@@ -16,6 +16,7 @@ uint8_t Planner::note_refusal(TransportId transport, int peer, Gpu* gpu, const E
 
 Side Planner::sending_side(const Buffer& buffer, int peer) const {
   Side side{buffer.kind()};
+  if (buffer.layout) side.obstacle = Reason::strided;
   side.refused = refusals(peer, buffer.gpu);
   return side;
 }

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <memory>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/mpi.hpp"
@@ -31,6 +32,7 @@ struct Loop {
   std::mutex lock;
   std::vector<Pollable*> engines;
   Clock::time_point last_poll;
+  bool polling = false;
   std::atomic<bool> yield_eagerly{false};
   std::mutex enrolment_lock;
   std::jthread backstop;
@@ -88,8 +90,8 @@ void stop_background() {
 
 }  // namespace
 
-ProgressLock::ProgressLock() : held_{true} {
-  loop().lock.lock();
+ProgressLock::ProgressLock() : held_{!holds_lock} {
+  if (held_) loop().lock.lock();
   holds_lock = true;
 }
 
@@ -120,8 +122,11 @@ Enrolment::~Enrolment() {
 }
 
 void poll_all() {
-  const Clock::time_point now = loop().last_poll = Clock::now();
-  for (Pollable* engine : loop().engines) engine->poll(now);
+  Loop& all = loop();
+  if (std::exchange(all.polling, true)) return;
+  all.last_poll = Clock::now();
+  for (Pollable* engine : all.engines) engine->poll(all.last_poll);
+  all.polling = false;
 }
 
 bool mpi_has_progress_hook() {
@@ -134,7 +139,11 @@ void yield_eagerly() { loop().yield_eagerly = true; }
 
 void relax(unsigned polls) {
   constexpr unsigned kPollsPerYield = 1024;
-  if (polls % kPollsPerYield == 0 || loop().yield_eagerly.load(std::memory_order_relaxed)) {
+  constexpr unsigned kYieldsBeforeSleep = 32;
+  const bool crowded = loop().yield_eagerly.load(std::memory_order_relaxed);
+  if (crowded && polls > kYieldsBeforeSleep) {
+    std::this_thread::sleep_for(microseconds{20});
+  } else if (crowded || polls % kPollsPerYield == 0) {
     std::this_thread::yield();
   }
 }

@@ -8,6 +8,7 @@
 namespace gw {
 
 /// Held for every use of an engine. It also keeps our MPI calls serial.
+/// A thread may take it again: MPI runs the program's callbacks from inside our calls.
 class ProgressLock {
  public:
   ProgressLock();
@@ -17,6 +18,7 @@ class ProgressLock {
   ProgressLock& operator=(const ProgressLock&) = delete;
   ~ProgressLock();
 
+  /// For a lock that was only tried.
   explicit operator bool() const { return held_; }
 
  private:
@@ -49,7 +51,7 @@ class Enrolment {
 void poll_all();
 /// True if the MPI calls us back from its own progress loop, so that no thread is needed.
 bool mpi_has_progress_hook();
-/// Waits give the core away at once, because the node has more ranks than cores.
+/// Waits give the core away at once, and soon sleep, because the node has no core to spare.
 void yield_eagerly();
 /// Between two polls of a wait.
 void relax(unsigned polls);
@@ -63,6 +65,15 @@ void poll_until(const Done& done) {
     poll_all();
     if (done()) return;
   }
+}
+
+/// Polls at most once.
+template <class Done>
+bool poll_once(const Done& done) {
+  const ProgressLock lock;
+  if (done()) return true;
+  poll_all();
+  return false;
 }
 
 }  // namespace gw

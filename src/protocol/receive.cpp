@@ -1,6 +1,7 @@
 #include "protocol/receive.hpp"
 
 #include <bit>
+#include <cmath>
 
 namespace gw {
 namespace {
@@ -150,8 +151,10 @@ size_t Receive::piece_size() const {
   if (!route.stage_send && !route.stage_receive) return kMaxPieceSize;
   const size_t largest = services_.pools.largest_lease(landing_of(route));
   if (route.transport == TransportId::ipc) return largest;
-  // The first and the last piece cross the pipeline alone, so a shorter message gets smaller ones.
-  return std::min(largest, std::max(256 * KiB, std::bit_floor(total_ / 16)));
+  // The first and the last piece cross the pipeline alone, and each piece costs about as much as
+  // 256 KiB more would. The geometric mean makes the sum of those two losses least.
+  const auto best = static_cast<size_t>(std::sqrt(static_cast<double>(total_) * 256 * KiB));
+  return std::min(largest, std::max(256 * KiB, std::bit_floor(best)));
 }
 
 bool Receive::grant(Gap& gap) {

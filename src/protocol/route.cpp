@@ -10,6 +10,7 @@ bool wants_ipc(const Settings& settings) {
 Route ipc_route(const Side& to, const Link& link) {
   Reason obstacle = to.kind == GPUWIRE_MEMORY_DEVICE ? to.obstacle : Reason::not_exportable;
   if (link.self) obstacle = Reason::none;
+  if (to.obstacle == Reason::strided) obstacle = to.obstacle;
   const bool bounce = obstacle != Reason::none;
   return {GPUWIRE_PATH_IPC, TransportId::ipc, bounce ? obstacle : Reason::same_node, false, bounce};
 }
@@ -22,6 +23,7 @@ TransportId preferred_transport(bool any_gpu, const Link& link, const Settings& 
 
 /// Why a network transport cannot use this end's buffer in place.
 Reason network_obstacle(const Side& side, TransportId transport, const Settings& settings) {
+  if (side.obstacle == Reason::strided) return side.obstacle;
   if (!side.on_gpu()) return transport == TransportId::mpi ? Reason::none : side.obstacle;
   if (settings.path == GPUWIRE_PATH_PINNED) return Reason::forced;
   if (transport == TransportId::mpi)
@@ -52,7 +54,7 @@ Route network_route(const Side& from, const Side& to, TransportId transport,
     return route;
   }
   route.path = GPUWIRE_PATH_PINNED;
-  route.fallback = route.reason != Reason::forced;
+  route.fallback = route.reason != Reason::forced && route.reason != Reason::strided;
   return route;
 }
 
@@ -74,6 +76,8 @@ const char* text_of(Reason reason) {
       return "the network card reaches GPU memory";
     case Reason::forced:
       return "GPUWIRE_PATH or GPUWIRE_TRANSPORT asks for it";
+    case Reason::strided:
+      return "a datatype with gaps is packed or unpacked in a buffer of ours";
     case Reason::not_exportable:
       return "CUDA cannot share pool, VMM or managed memory, so the message passes through a GPU "
              "buffer; receive into cudaMalloc or gpuwire_alloc memory to save that copy";

@@ -14,6 +14,7 @@ enum class Reason : uint8_t {
   gpudirect,
   forced,
   // Why a buffer cannot be used in place.
+  strided,
   not_exportable,
   not_registrable,
   not_declared,

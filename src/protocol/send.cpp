@@ -91,7 +91,7 @@ bool Send::patience_ran_out(Clock::time_point now) {
 
 void Send::buffer_payload() {
   Bytes payload{buffer_.range.data, buffer_.range.size};
-  if (buffer_.gpu != nullptr) {
+  if (buffer_.gpu != nullptr || buffer_.layout) {
     if (slots_.empty())
       slots_.push_back({{name().send, payload.size(), 0, payload.size(), {}, {}}});
     Slot& slot = slots_.front();
@@ -142,10 +142,13 @@ bool Send::stage(Slot& slot) {
 void Send::put_on_wire(Slot& slot) {
   const Grant& grant = slot.grant;
   Piece& piece = slot.piece;
-  piece = {name().peer,    grant.ticket.piece, buffer_.range.part(grant.offset, grant.size),
-           buffer_.kind(), buffer_.gpu,        own_.hold.region()};
+  const auto [data, strided] = buffer_.at(grant.offset, true);
+  piece = {name().peer,    grant.ticket.piece, {data, grant.size},
+           buffer_.kind(), buffer_.gpu,        own_.hold.region(),
+           strided};
   if (slot.chunk) {
     piece.range.data = slot.chunk.data();
+    piece.strided = {};
     piece.kind = slot.chunk.slab().kind();
     piece.region = region_of(slot.chunk, grant.route.transport);
   }

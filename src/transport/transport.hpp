@@ -55,6 +55,7 @@ struct Piece {
   gpuwire_memory kind = GPUWIRE_MEMORY_PAGEABLE;
   Gpu* gpu = nullptr;
   Region* region = nullptr;
+  Strided strided{};  ///< Only for sends within a node, which pack as they copy.
 
   // For the transport's own use.
   bool sending = false;

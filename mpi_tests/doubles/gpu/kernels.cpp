@@ -1,7 +1,7 @@
 // Runs the library's own kernel code on the CPU, after checking every address that it is given.
 #include <string_view>
 
-#include "device/kernels/copy.hpp"
+#include "device/kernels/strided.hpp"
 #include "doubles/gpu/machine.hpp"
 
 struct CUfunc_st {
@@ -22,6 +22,16 @@ void translate(T*& pointer, size_t size, CUcontext context) {
 void translate(Segment& segment, CUcontext context) {
   translate(segment.to, segment.size, context);
   translate(segment.from, segment.size, context);
+}
+
+/// The runs may lie in several allocations, so the first and the last byte stand for all.
+void translate(StridedSegment& segment, CUcontext context) {
+  Shape& shape = segment.shape;
+  translate(segment.packed, segment.size, context);
+  if (shape.run_count > 1) translate(shape.runs, (shape.run_count + 1) * sizeof(Run), context);
+  const CUdeviceptr first = segment.origin + offset_of(shape, segment.first);
+  view(segment.origin + offset_of(shape, segment.first + segment.size - 1), 1, context);
+  segment.origin += reinterpret_cast<CUdeviceptr>(view(first, 1, context)) - first;
 }
 
 template <class Arguments>
@@ -46,7 +56,9 @@ CUresult launch(CUstream stream, unsigned blocks, const void* arguments) {
 }
 
 std::array functions{CUfunc_st{"gpuwire_copy_one", launch<CopyOne>},
-                     CUfunc_st{"gpuwire_copy_many", launch<CopyMany>}};
+                     CUfunc_st{"gpuwire_copy_many", launch<CopyMany>},
+                     CUfunc_st{"gpuwire_strided_one", launch<StridedOne>},
+                     CUfunc_st{"gpuwire_strided_many", launch<StridedMany>}};
 
 }  // namespace
 }  // namespace emulated

@@ -19,6 +19,9 @@ constexpr size_t kBarUnit = size_t{64} << 10;
 size_t bar1_used = 0;
 size_t locked = 0;
 
+/// A region is whole pages, so its ends may lie outside the small allocation that it was made for.
+uint64_t middle_of(uint64_t address, size_t size) { return address + size / 2; }
+
 #ifdef WITH_CUDA
 struct GpuFacts {
   unsigned type = 0;
@@ -40,7 +43,7 @@ GpuFacts gpu_facts(uint64_t address) {
 unsigned long long gpu_buffer_at(uint64_t address) { return gpu_facts(address).buffer; }
 
 void gpu_copy(const Region& region, uint64_t to, uint64_t from, size_t size) {
-  const GpuFacts facts = gpu_facts(region.iova);
+  const GpuFacts facts = gpu_facts(middle_of(region.iova, region.length));
   if (facts.buffer != region.gpu_buffer) misuse("DMA through the registration of freed GPU memory");
   static std::map<int, std::pair<CUcontext, CUstream>> lanes;
   auto& [context, stream] = lanes[facts.ordinal];
@@ -63,7 +66,7 @@ ibv_mr* refuse(int error) {
 size_t cost_of(size_t size) { return (size + kBarUnit - 1) / kBarUnit * kBarUnit; }
 
 ibv_mr* add_region(ibv_pd* pd, uint64_t iova, size_t size, unsigned access) {
-  const unsigned long long gpu_buffer = gpu_buffer_at(iova);
+  const unsigned long long gpu_buffer = gpu_buffer_at(middle_of(iova, size));
   const Lock lock{hca().mutex};
   if (size == 0 ||
       ((access & IBV_ACCESS_REMOTE_WRITE) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0)) {
@@ -124,7 +127,7 @@ using namespace soft_hca;
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* data, size_t size, uint64_t iova, unsigned access) {
   if (reinterpret_cast<uint64_t>(data) != iova)
     misuse("only a region's own address is offered as its iova");
-  if (gpu_buffer_at(iova) != 0 &&
+  if (gpu_buffer_at(middle_of(iova, size)) != 0 &&
       !std::filesystem::exists(soft_hca_controls.sysfs + "/module/nvidia_peermem")) {
     return refuse(EFAULT);
   }
@@ -138,7 +141,7 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t size, uint64_t iov
   if (length < 0) return refuse(EBADF);
   const auto page = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
   if (offset + size > static_cast<size_t>(length) || offset % page != iova % page ||
-      gpu_buffer_at(iova) == 0) {
+      gpu_buffer_at(middle_of(iova, size)) == 0) {
     return refuse(EINVAL);
   }
   return add_region(pd, iova, size, access);

@@ -1,7 +1,7 @@
 // Entry points of the kernels. The library embeds them and loads them through the driver.
 #include <cuda/atomic>
 
-#include "device/kernels/copy.hpp"
+#include "device/kernels/strided.hpp"
 
 namespace gw::kernel {
 namespace {
@@ -33,14 +33,15 @@ __device__ void run(const Arguments& batch) {
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kThreads)
-    gpuwire_copy_one(const __grid_constant__ CopyOne batch) {
-  run(batch);
-}
+#define GW_KERNEL(name, Arguments)                       \
+  extern "C" __global__ void __launch_bounds__(kThreads) \
+      name(const __grid_constant__ Arguments batch) {    \
+    run(batch);                                          \
+  }
 
-extern "C" __global__ void __launch_bounds__(kThreads)
-    gpuwire_copy_many(const __grid_constant__ CopyMany batch) {
-  run(batch);
-}
+GW_KERNEL(gpuwire_copy_one, CopyOne)
+GW_KERNEL(gpuwire_copy_many, CopyMany)
+GW_KERNEL(gpuwire_strided_one, StridedOne)
+GW_KERNEL(gpuwire_strided_many, StridedMany)
 
 }  // namespace gw::kernel

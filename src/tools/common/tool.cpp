@@ -52,6 +52,7 @@ bool apply_flags(const Command& command, const std::vector<std::string>& words) 
 }  // namespace
 
 int run_tool(int argc, char** argv, const Command& command) {
+  runtime::why_no_gpu();  // Open MPI turns some of its CUDA support on only if CUDA has started.
   if (MPI_Init(&argc, &argv) != MPI_SUCCESS) return kFailed;
   int status = 0;
   try {

@@ -32,7 +32,7 @@ class Ipc final : public MappedTransport {
     } else if (destination.gpu != piece.gpu->identity()) {
       direction = Direction::to_peer;
     }
-    return piece.gpu->copy({to, piece.range.data, piece.range.size, direction});
+    return piece.gpu->copy({to, piece.range.data, piece.range.size, direction, piece.strided});
   }
 };
 

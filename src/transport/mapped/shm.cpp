@@ -24,10 +24,9 @@ class Shm final : public MappedTransport {
   }
 
   Fence copy(const Piece& piece, std::byte* to, const Destination&) override {
-    if (on_gpu(piece.kind)) {
-      return piece.gpu->copy({to, piece.range.data, piece.range.size, Direction::to_host});
-    }
-    std::memcpy(to, piece.range.data, piece.range.size);
+    const Copy copy{to, piece.range.data, piece.range.size, Direction::to_host, piece.strided};
+    if (on_gpu(piece.kind)) return piece.gpu->copy(copy);
+    copy_on_host(copy);
     return {};
   }
 };

@@ -10,7 +10,8 @@ namespace {
 /// libibverbs drops the relaxed flag where the kernel or the HCA lacks it.
 constexpr int kAccess =
     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING;
-constexpr uint8_t kRetries = 7;
+/// One less than the most, which Soft-RoCE takes to mean for ever.
+constexpr uint8_t kRetries = 6;
 /// For ever: a receiver that is busy computing runs out of receives, but it is not dead.
 constexpr uint8_t kEndlessRnrRetries = 7;
 

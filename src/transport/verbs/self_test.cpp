@@ -47,7 +47,7 @@ class SelfTest {
 
   void copy(const Copy& copy) {
     for (const Fence fence = gpu_.copy(copy); !fence.passed(); std::this_thread::yield()) {
-      gpu_.flush(Clock::now());
+      gpu_.flush(Clock::now(), 0);
     }
   }
 

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <gpuwire/plugin.h>
+
+#include "support/random_type.hpp"
+
+namespace gw::test {
+
+inline uint64_t counter(const char* name) {
+  uint64_t value = 0;
+  EXPECT_EQ(gpuwire_mpi_get_counter(name, &value), GPUWIRE_SUCCESS);
+  return value;
+}
+
+inline int count_of(const MPI_Status& status, MPI_Datatype type = MPI_BYTE) {
+  int count = -1;
+  MPI_Get_count(&status, type, &count);
+  return count;
+}
+
+inline int class_of(int code) {
+  int error_class = -1;
+  MPI_Error_class(code, &error_class);
+  return error_class;
+}
+
+/// Owns a communicator, whose errors come back as codes.
+class Comm {
+ public:
+  explicit Comm(const std::function<void(MPI_Comm*)>& make = [](MPI_Comm* c) {
+    MPI_Comm_dup(MPI_COMM_WORLD, c);
+  }) {
+    make(&comm_);
+    MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
+  }
+  Comm(const Comm&) = delete;
+  Comm& operator=(const Comm&) = delete;
+  ~Comm() { MPI_Comm_free(&comm_); }
+  operator MPI_Comm() const { return comm_; }
+
+ private:
+  MPI_Comm comm_ = MPI_COMM_NULL;
+};
+
+inline Comm reversed_world() {
+  return Comm{[](MPI_Comm* c) { MPI_Comm_split(MPI_COMM_WORLD, 0, -rank(), c); }};
+}
+
+/// The even ranks against the odd ones.
+inline Comm even_against_odd() {
+  const Comm half{[](MPI_Comm* c) { MPI_Comm_split(MPI_COMM_WORLD, rank() % 2, rank(), c); }};
+  return Comm{
+      [&](MPI_Comm* c) { MPI_Intercomm_create(half, 0, MPI_COMM_WORLD, 1 - rank() % 2, 0, c); }};
+}
+
+}  // namespace gw::test

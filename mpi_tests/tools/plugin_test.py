@@ -1,0 +1,79 @@
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import unittest
+
+from harness import BIN, EMULATED, mpirun
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+LIB = os.path.join(BIN, "..", "lib")
+MPICC = os.environ["TEST_MPICC"]
+needs_emulator = unittest.skipUnless(EMULATED["LD_LIBRARY_PATH"], "needs the emulated GPU")
+
+# Their `void*` is an attribute, a callback's state, a returned pointer or an address that is never
+# followed; or they belong to the tools interface.
+NO_BUFFER = re.compile(
+    r"_T_|[Aa]ttr|[Kk]eyval|Grequest|Register_datarep|[Aa]ddress|Alloc_mem|Buffer_detach"
+    r"|Win_(allocate|shared_query|detach)"
+)
+
+
+def output(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
+
+
+def mpi_of(text):
+    return "Open MPI" if "OPEN_MPI" in text or "Open MPI" in text else "MPICH"
+
+
+def own_mpi():
+    return mpi_of(output(MPICC, "-dM", "-E", "-x", "c", "-", input="#include <mpi.h>"))
+
+
+class Plugin(unittest.TestCase):
+    def test_every_call_that_takes_a_buffer_is_handled_or_refused(self):
+        header = output(MPICC, "-E", "-P", "-x", "c", "-", input="#include <mpi.h>")
+        calls = re.findall(r"\bint\s+(MPIX?_\w+)\s*\(([^;]*);", header)
+        buffered = {name for name, rest in calls if re.search(r"void\s*\*", rest)}
+        self.assertIn("MPI_Send", buffered)
+        wrapped = output("nm", "-D", "--defined-only", os.path.join(LIB, "libgpuwire_mpi.so"))
+        missing = buffered - set(wrapped.split())
+        self.assertEqual([name for name in sorted(missing) if not NO_BUFFER.search(name)], [])
+
+    @needs_emulator
+    def test_preloading_makes_the_mpi_cuda_aware(self):
+        tool = [os.path.join(BIN, "gpuwire-pingpong"), "--sizes=1M", "--iterations=1", "--compare"]
+        run = mpirun(2, "gpuwire-run", *tool, "--tests=latency", env=EMULATED)
+        self.assertEqual(run.returncode, 0, run.stderr)
+        self.assertRegex(run.stdout, r"1 MiB +mpi ")
+
+    @needs_emulator
+    def test_mpi4py(self):
+        probe = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; "
+        command = ["/usr/bin/python3", "-c", probe + "print(MPI.get_vendor())"]
+        found = subprocess.run(command, capture_output=True, text=True, check=False)
+        if found.returncode != 0 or mpi_of(found.stdout) != own_mpi():
+            self.skipTest("needs an mpi4py for this MPI")
+        script = os.path.join(HERE, "..", "plugin", "exchange.py")
+        arguments = ["/usr/bin/python3", "-m", "mpi4py", script, f"{LIB}/libgpu_integers.so"]
+        run = mpirun(2, "gpuwire-run", *arguments, env={**EMULATED, "GPUWIRE_REPORT": "1"})
+        self.assertEqual(run.returncode, 0, run.stderr)
+        self.assertIn("path ipc: sent", run.stderr)
+
+    def test_the_wrong_mpi_is_named(self):
+        other = shutil.which("mpicc.mpich" if own_mpi() == "Open MPI" else "mpicc.openmpi")
+        if other is None:
+            self.skipTest("needs a second MPI")
+        with tempfile.TemporaryDirectory() as folder:
+            source = "#include <mpi.h>\nint main() { MPI_Init(0, 0); return MPI_Finalize(); }"
+            output(other, "-x", "c", "-", "-o", f"{folder}/program", input=source)
+            command = [os.path.join(BIN, "gpuwire-run"), f"{folder}/program"]
+            run = subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
+        self.assertEqual(run.returncode, 1)
+        self.assertIn(f"this plugin was built for {own_mpi()}", run.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()

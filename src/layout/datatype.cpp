@@ -1,0 +1,115 @@
+#include "layout/datatype.hpp"
+
+#include <mutex>
+#include <unordered_map>
+
+namespace gw {
+namespace {
+
+/// Never destroyed: its tables would call CUDA during exit.
+struct Cache {
+  std::mutex mutex;
+  std::unordered_map<MPI_Datatype, std::shared_ptr<const Datatype>> types;
+  int key = MPI_KEYVAL_INVALID;
+};
+
+Cache& cache() {
+  static Cache& once = *new Cache;
+  return once;
+}
+
+int forget(MPI_Datatype type, int, void*, void*) {
+  std::shared_ptr<const Datatype> doomed;
+  const std::lock_guard lock{cache().mutex};
+  if (auto entry = cache().types.extract(type)) doomed = std::move(entry.mapped());
+  return MPI_SUCCESS;
+}
+
+/// A type built from addresses may reach across allocations. Each run must then be in one.
+void check_runs(const Buffer& buffer, size_t count, Gpus& gpus) {
+  const Layout& layout = *buffer.layout;
+  const auto runs = layout.runs();
+  if (count != 1 || runs.back().start != layout.size()) {
+    throw Error{GPUWIRE_ERR_ARGUMENT, "the buffer at ", buffer.range.data,
+                " runs past the end of its allocation. Check the count and the datatype."};
+  }
+  for (size_t i = 0; i + 1 < runs.size(); ++i) {
+    const void* start = pointer_to(buffer.range.begin() + runs[i].offset);
+    if (check_buffer(start, runs[i + 1].start - runs[i].start, gpus).gpu != buffer.gpu) {
+      throw Error{GPUWIRE_ERR_ARGUMENT,
+                  "the datatype mixes GPUs, or GPU and host memory. Send the parts apart."};
+    }
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const Datatype> datatype_of(MPI_Datatype type) {
+  Cache& all = cache();
+  {
+    const std::lock_guard lock{all.mutex};
+    if (const auto found = all.types.find(type); found != all.types.end()) return found->second;
+    if (all.key == MPI_KEYVAL_INVALID)
+      GW_MPI(Type_create_keyval, MPI_TYPE_NULL_COPY_FN, forget, &all.key, nullptr);
+  }
+  auto made = std::make_shared<const Datatype>(flatten(type));
+  GW_MPI(Type_set_attr, type, all.key, nullptr);
+  const std::lock_guard lock{all.mutex};
+  return all.types.emplace(type, std::move(made)).first->second;
+}
+
+bool lies_on_gpu(const Typed& typed) {
+  if (typed.count <= 0 || typed.type == MPI_DATATYPE_NULL || typed.type == MPI_Datatype{})
+    return false;
+  MPI_Count size = 0;
+  MPI_Count low = 0;
+  MPI_Count span = 0;
+  GW_MPI(Type_size_x, typed.type, &size);
+  if (size == 0) return false;
+  GW_MPI(Type_get_true_extent_x, typed.type, &low, &span);
+  const uintptr_t first = address_of(typed.origin) + low;
+  const bool gpu = is_gpu_pointer(pointer_to(first));
+  if (span > size && gpu != is_gpu_pointer(pointer_to(first + span - 1))) {
+    throw Error{GPUWIRE_ERR_ARGUMENT,
+                "the datatype mixes GPU and host memory, or runs past its allocation. Check it, or "
+                "send the parts apart."};
+  }
+  return gpu;
+}
+
+Buffer host_buffer(const void* origin, size_t count, const std::shared_ptr<const Datatype>& type) {
+  const size_t size = count * type->layout.size();
+  if (const auto start = type->layout.contiguous_at(count)) {
+    return {{pointer_to(address_of(origin) + *start), size}, {}, nullptr, nullptr};
+  }
+  return {{pointer_to(address_of(origin)), size}, {}, nullptr, {type, &type->layout}};
+}
+
+Buffer check_typed_buffer(const Typed& typed, Gpus& gpus) {
+  if (typed.count < 0 || typed.type == MPI_DATATYPE_NULL) {
+    throw Error{GPUWIRE_ERR_ARGUMENT, "the count is negative or the datatype is null."};
+  }
+  Buffer buffer = check_typed_buffer(typed.origin, typed.count, datatype_of(typed.type), gpus);
+  if (buffer.layout && buffer.gpu == nullptr)
+    lies_on_gpu(typed);  // For its check of the last byte.
+  return buffer;
+}
+
+Buffer check_typed_buffer(const void* origin, size_t count,
+                          const std::shared_ptr<const Datatype>& type, Gpus& gpus) {
+  const Buffer shape = host_buffer(origin, count, type);
+  if (!shape.layout) return check_buffer(shape.range.data, shape.range.size, gpus);
+
+  const auto [low, high] = shape.layout->bounds(count);
+  const Range whole = shape.range.part(low, high - low);
+  Buffer buffer = check_buffer(whole.data, 1, gpus);
+  buffer.range = shape.range;
+  buffer.layout = shape.layout;
+  if (buffer.gpu != nullptr && !buffer.allocation.range.covers(whole) &&
+      error_of([&] { allocation_of(whole); })) {
+    check_runs(buffer, count, gpus);
+  }
+  return buffer;
+}
+
+}  // namespace gw

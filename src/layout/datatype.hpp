@@ -1,0 +1,39 @@
+// MPI datatypes as layouts.
+#pragma once
+
+#include <memory>
+
+#include "base/mpi.hpp"
+#include "memory/buffer.hpp"
+
+namespace gw {
+
+struct Datatype {
+  Layout layout;
+  /// The size of its basic elements; 0 if they differ.
+  size_t element_size = 0;
+};
+
+/// Reads a type's definition.
+Datatype flatten(MPI_Datatype type);
+/// Flattens each type once, and forgets it when the type is freed. Any thread may call.
+std::shared_ptr<const Datatype> datatype_of(MPI_Datatype type);
+
+/// The buffer argument of an MPI call.
+struct Typed {
+  const void* origin;
+  MPI_Count count;
+  MPI_Datatype type;
+};
+
+/// Looks at the first and last bytes without flattening the type. False for an empty buffer, and
+/// for arguments that MPI will reject. Throws if one is in GPU memory and the other is not.
+bool lies_on_gpu(const Typed& typed);
+/// As check_buffer.
+Buffer check_typed_buffer(const Typed& typed, Gpus& gpus);
+Buffer check_typed_buffer(const void* origin, size_t count,
+                          const std::shared_ptr<const Datatype>& type, Gpus& gpus);
+/// For a buffer that is known to be in host memory. Nothing is checked.
+Buffer host_buffer(const void* origin, size_t count, const std::shared_ptr<const Datatype>& type);
+
+}  // namespace gw

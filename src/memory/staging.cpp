@@ -1,0 +1,66 @@
+#include "memory/staging.hpp"
+
+#include <thread>
+
+namespace gw {
+namespace {
+
+class Turns {
+ public:
+  Turns(const Buffer& buffer, Pools& pools)
+      : total_{buffer.range.size},
+        step_{std::min({total_, 1 * MiB, pools.largest_lease(PoolUse::staging)})} {
+    // Nothing else draws on this pool, and every use ends before the next, so there is room.
+    for (Lease& lease : leases_) lease = pools.try_lease(PoolUse::staging, buffer.gpu, step_);
+  }
+
+  size_t count() const { return (total_ + step_ - 1) / step_; }
+  size_t offset(size_t turn) const { return turn * step_; }
+  Range chunk(size_t turn) const {
+    return {leases_[turn % 2].data(), std::min(step_, total_ - offset(turn))};
+  }
+
+ private:
+  size_t total_;
+  size_t step_;
+  std::array<Lease, 2> leases_;
+};
+
+}  // namespace
+
+void await(Gpu& gpu, const Fence& fence) {
+  for (unsigned polls = 1; !fence.passed(); ++polls) {
+    gpu.flush(Clock::now(), 0);
+    if (polls % 256 == 0) std::this_thread::yield();
+  }
+}
+
+void download(const Buffer& gpu, const Buffer& host, Pools& pools) {
+  if (gpu.range.size == 0) return;
+  const Turns turns{gpu, pools};
+  Fence next = copy_out(gpu, 0, turns.chunk(0));
+  for (size_t turn = 0; turn < turns.count(); ++turn) {
+    await(*gpu.gpu, next);
+    if (turn + 1 < turns.count())
+      next = copy_out(gpu, turns.offset(turn + 1), turns.chunk(turn + 1));
+    gpu.gpu->flush(Clock::now(), 0);
+    copy_in(host, turns.offset(turn), {turns.chunk(turn).data, turns.chunk(turn).size},
+            GPUWIRE_MEMORY_PINNED);
+  }
+}
+
+void upload(const Buffer& gpu, const Buffer& host, Pools& pools) {
+  if (gpu.range.size == 0) return;
+  const Turns turns{gpu, pools};
+  Fence previous;
+  for (size_t turn = 0; turn < turns.count(); ++turn) {
+    const Range chunk = turns.chunk(turn);
+    copy_out(host, turns.offset(turn), chunk);
+    await(*gpu.gpu, previous);
+    previous = copy_in(gpu, turns.offset(turn), {chunk.data, chunk.size}, GPUWIRE_MEMORY_PINNED);
+    gpu.gpu->flush(Clock::now(), 0);
+  }
+  await(*gpu.gpu, previous);
+}
+
+}  // namespace gw

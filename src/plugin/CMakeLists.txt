@@ -1,0 +1,27 @@
+add_library(gpuwire_mpi SHARED
+  collectives.cpp completion.cpp errors.cpp file_io.cpp fortran.cpp held.cpp local.cpp
+  operation.cpp plugin.cpp point_to_point.cpp probe.cpp receiving.cpp refused.cpp requests.cpp
+  rooms.cpp sending.cpp stage.cpp startup.cpp)
+add_library(gpuwire::mpi ALIAS gpuwire_mpi)
+target_link_libraries(gpuwire_mpi PUBLIC MPI::MPI_C PRIVATE gpuwire_core)
+target_include_directories(gpuwire_mpi PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# A Fortran program names no symbol of the plugin, and the linker would drop it.
+target_link_options(gpuwire_mpi INTERFACE LINKER:--no-as-needed)
+set_target_properties(gpuwire_mpi PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME mpi)
+
+if(GPUWIRE_HAVE_CUDA)
+  # Open MPI defines this macro in mpi-ext.h; other MPIs do not define it at all.
+  include(CheckSymbolExists)
+  set(CMAKE_REQUIRED_INCLUDES ${MPI_C_INCLUDE_DIRS})
+  check_symbol_exists(OPEN_MPI mpi.h GPUWIRE_MPI_IS_OPEN_MPI)
+  if(GPUWIRE_MPI_IS_OPEN_MPI)
+    target_include_directories(gpuwire_mpi INTERFACE
+      $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/gpuwire/cuda_aware>
+      $<INSTALL_INTERFACE:include/gpuwire/cuda_aware>)
+  else()
+    target_compile_definitions(gpuwire_mpi INTERFACE MPIX_CUDA_AWARE_SUPPORT=1)
+  endif()
+endif()
+
+configure_file(gpuwire-run ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpuwire-run COPYONLY)

@@ -1,0 +1,66 @@
+#include "plugin/errors.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "base/log.hpp"
+
+namespace gw::plugin {
+namespace {
+
+int class_of(gpuwire_result result) {
+  switch (result) {
+    case GPUWIRE_ERR_ARGUMENT:
+      return MPI_ERR_BUFFER;
+    case GPUWIRE_ERR_TRUNCATED:
+      return MPI_ERR_TRUNCATE;
+    case GPUWIRE_ERR_NO_MEMORY:
+      return MPI_ERR_NO_MEM;
+    case GPUWIRE_ERR_UNSUPPORTED:
+      return MPI_ERR_UNSUPPORTED_OPERATION;
+    default:
+      return MPI_ERR_OTHER;
+  }
+}
+
+/// A code of this class for which MPI_Error_string gives the text, or else the class itself.
+/// Codes are never freed, so each class has one, which keeps its latest text.
+int code_for(int error_class, const std::string& text) {
+  static std::mutex mutex;
+  static std::map<int, int> codes;
+  const std::lock_guard lock{mutex};
+  if (!codes.contains(error_class)) {
+    int code = 0;
+    int found = 0;
+    const bool works = PMPI_Add_error_code(error_class, &code) == MPI_SUCCESS &&
+                       PMPI_Error_class(code, &found) == MPI_SUCCESS && found == error_class;
+    codes[error_class] = works ? code : error_class;
+  }
+  const int code = codes[error_class];
+  if (code != error_class) {
+    warn_if_mpi_failed(
+        PMPI_Add_error_string(code, text.substr(0, MPI_MAX_ERROR_STRING - 1).c_str()),
+        "MPI_Add_error_string");
+  }
+  return code;
+}
+
+}  // namespace
+
+int raise(const char* call, const Blame& blame, const Error& error) {
+  const std::string text = cat(call, ": ", error.what());
+  if (logs(LogLevel::warn)) print_line("error: " + text);
+  // Programs compare with MPI_ERR_TRUNCATE itself, which is what Open MPI returns.
+  const int error_class = class_of(error.code());
+  const int code = error_class == MPI_ERR_TRUNCATE ? error_class : code_for(error_class, text);
+  const int result =
+      blame.on_file != MPI_FILE_NULL ? PMPI_File_call_errhandler(blame.on_file, code)
+      : blame.on_window != MPI_WIN_NULL
+          ? PMPI_Win_call_errhandler(blame.on_window, code)
+          : PMPI_Comm_call_errhandler(
+                blame.on_comm == MPI_COMM_NULL ? MPI_COMM_WORLD : blame.on_comm, code);
+  if (result != code) warn_if_mpi_failed(result, "the error handler");
+  return code;
+}
+
+}  // namespace gw::plugin

@@ -1,0 +1,47 @@
+// Our errors, as MPI's.
+#pragma once
+
+#include <new>
+
+#include "base/mpi.hpp"
+
+namespace gw::plugin {
+
+/// The object whose error handler a call uses. MPICH's handles are all ints, hence the names.
+struct Blame {
+  static Blame comm(MPI_Comm comm) { return {comm, MPI_WIN_NULL, MPI_FILE_NULL}; }
+  static Blame window(MPI_Win window) { return {MPI_COMM_WORLD, window, MPI_FILE_NULL}; }
+  static Blame file(MPI_File file) { return {MPI_COMM_WORLD, MPI_WIN_NULL, file}; }
+
+  MPI_Comm on_comm;
+  MPI_Win on_window;
+  MPI_File on_file;
+};
+
+/// A call to the MPI on the program's behalf has failed, and its error handler has run.
+struct AlreadyRaised {
+  int code;
+};
+
+inline void pass_on(int code) {
+  if (code != MPI_SUCCESS) throw AlreadyRaised{code};
+}
+
+/// Prints the error, calls the error handler, and returns the code that the call should.
+int raise(const char* call, const Blame& blame, const Error& error);
+
+/// Runs `body`, which returns an MPI code, and lets no exception out.
+template <class Body>
+int guarded(const char* call, const Blame& blame, const Body& body) noexcept {
+  try {
+    return body();
+  } catch (const AlreadyRaised& raised) {
+    return raised.code;
+  } catch (const Error& error) {
+    return raise(call, blame, error);
+  } catch (const std::bad_alloc&) {
+    return raise(call, blame, Error{GPUWIRE_ERR_NO_MEMORY, "out of host memory."});
+  }
+}
+
+}  // namespace gw::plugin

@@ -1,0 +1,83 @@
+// MPI-IO on GPU buffers. A read may stop short at the end of the file, so it updates its buffer.
+#include <map>
+
+#include "plugin/stage.hpp"
+#include "plugin/wrap.hpp"
+
+namespace gw::plugin {
+namespace {
+
+/// The stages of split collectives, from their begin to their end. Needs the lock.
+std::map<MPI_File, std::pair<Stage, const void*>> begun;
+
+/// The buffer is parameter `At`; its count and its type follow.
+template <size_t At>
+void add_buffer(Stage& stage, auto& all) {
+  auto& data = std::get<At>(all);
+  const bool writes_file = std::is_same_v<decltype(data), const void*&>;
+  stage.add(writes_file ? Use::read : Use::update, data, std::get<At + 1>(all),
+            std::get<At + 2>(all));
+}
+
+template <size_t At>
+int access(auto call, auto... parameters) {
+  std::tuple all{parameters...};
+  MPI_Request* request = nullptr;
+  if constexpr (std::is_same_v<std::tuple_element_t<At + 3, decltype(all)>, MPI_Request*>)
+    request = std::get<At + 3>(all);
+  return staged(
+      call.name, Blame::file(std::get<0>(all)), request,
+      [&](Stage& stage) { add_buffer<At>(stage, all); }, [&] { return std::apply(call, all); });
+}
+
+template <size_t At>
+int begin(auto call, auto... parameters) {
+  std::tuple all{parameters...};
+  return guarded(call.name, Blame::file(std::get<0>(all)), [&] {
+    Stage stage;
+    add_buffer<At>(stage, all);
+    pass_on(std::apply(call, all));
+    const ProgressLock lock;
+    if (!stage.empty()) begun[std::get<0>(all)] = {std::move(stage), std::get<At>(all)};
+    return MPI_SUCCESS;
+  });
+}
+
+int end(auto call, MPI_File file, auto* data, MPI_Status* status) {
+  return guarded(call.name, Blame::file(file), [&] {
+    auto entry = [&] {
+      const ProgressLock lock;
+      return begun.extract(file);
+    }();
+    pass_on(call(file, entry ? pointer_to(address_of(entry.mapped().second)) : data, status));
+    if (entry) entry.mapped().first.finish();
+    return MPI_SUCCESS;
+  });
+}
+
+}  // namespace
+}  // namespace gw::plugin
+
+// clang-format off
+#define GW_READ_AND_WRITE(WRAP, prefix, suffix, arity, ...)                 \
+  WRAP(File_##prefix##read##suffix, arity, gw::plugin::__VA_ARGS__)         \
+  WRAP(File_##prefix##write##suffix, arity, gw::plugin::__VA_ARGS__)
+
+GW_READ_AND_WRITE(GW_WRAP_COUNTED,  ,               , 5, access<1>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED,  , _all          , 5, access<1>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED,  , _shared       , 5, access<1>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED,  , _ordered      , 5, access<1>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED,  , _at           , 6, access<2>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED,  , _at_all       , 6, access<2>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED, i,               , 5, access<1>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED, i, _all          , 5, access<1>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED, i, _shared       , 5, access<1>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED, i, _at           , 6, access<2>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED, i, _at_all       , 6, access<2>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED,  , _all_begin    , 4, begin<1>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED,  , _ordered_begin, 4, begin<1>)
+GW_READ_AND_WRITE(GW_WRAP_COUNTED,  , _at_all_begin , 5, begin<2>)
+GW_READ_AND_WRITE(GW_WRAP,          , _all_end      , 3, end)
+GW_READ_AND_WRITE(GW_WRAP,          , _ordered_end  , 3, end)
+GW_READ_AND_WRITE(GW_WRAP,          , _at_all_end   , 3, end)
+// clang-format on

@@ -1,0 +1,90 @@
+#include "plugin/plugin.hpp"
+
+namespace gw::plugin {
+namespace {
+
+class Group {
+ public:
+  /// The ranks that a message on `comm` can go to.
+  explicit Group(MPI_Comm comm) {
+    int inter = 0;
+    pass_on(PMPI_Comm_test_inter(comm, &inter));
+    pass_on(inter != 0 ? PMPI_Comm_remote_group(comm, &group_) : PMPI_Comm_group(comm, &group_));
+  }
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group() { warn_if_mpi_failed(PMPI_Group_free(&group_), "MPI_Group_free"); }
+
+  int rank_in(const Group& other, int rank) const {
+    int size = 0;
+    int translated = MPI_UNDEFINED;
+    GW_MPI(Group_size, group_, &size);
+    if (rank >= 0 && rank < size)
+      GW_MPI(Group_translate_ranks, group_, 1, &rank, other.group_, &translated);
+    return translated;
+  }
+
+ private:
+  MPI_Group group_ = MPI_GROUP_NULL;
+};
+
+}  // namespace
+
+Plugin::Plugin(int thread_level) : thread_level_{thread_level} {
+  GW_MPI(Comm_create_keyval, MPI_COMM_NULL_COPY_FN, forget, &comm_key_, nullptr);
+  engine_.start(*this);
+}
+
+void Plugin::close() {
+  {
+    const ProgressLock lock;
+    while (!posted_.empty()) posted_.back()->withdraw();
+  }
+  engine_.close(false);
+  GW_MPI(Comm_free_keyval, &comm_key_);
+}
+
+int Plugin::forget(MPI_Comm comm, int, void*, void*) {
+  const ProgressLock lock;
+  if (running != nullptr) running->peers_.erase(comm);
+  return MPI_SUCCESS;
+}
+
+std::optional<int> Plugin::peer_of(MPI_Comm comm, int rank) {
+  if (comm == MPI_COMM_WORLD) {
+    return rank >= 0 && rank < engine_.comm().size() ? std::optional{rank} : std::nullopt;
+  }
+  if (!peers_.contains(comm)) pass_on(PMPI_Comm_set_attr(comm, comm_key_, nullptr));
+  std::unordered_map<int, int>& known = peers_[comm];
+  auto found = known.find(rank);
+  if (found == known.end())
+    found = known.emplace(rank, Group{comm}.rank_in(Group{MPI_COMM_WORLD}, rank)).first;
+  return found->second != MPI_UNDEFINED ? std::optional{found->second} : std::nullopt;
+}
+
+void Plugin::add(Posted& receive) {
+  receive.place_ = posted_.size();
+  posted_.push_back(&receive);
+}
+
+void Plugin::remove(Posted& receive) {
+  posted_.back()->place_ = receive.place_;
+  posted_[receive.place_] = posted_.back();
+  posted_.pop_back();
+}
+
+/// Goes on while receives have matched, and stops at the first that has not, so that a poll
+/// costs the same however many are posted.
+bool Plugin::poll(Clock::time_point) {
+  bool matched = false;
+  while (!posted_.empty()) {
+    if (next_posted_ >= posted_.size()) next_posted_ = 0;
+    const bool found = posted_[next_posted_++]->look();
+    if (!found) break;
+    matched = true;
+  }
+  requests_.reap_orphans();
+  return matched;
+}
+
+}  // namespace gw::plugin

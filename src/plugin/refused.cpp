@@ -1,0 +1,84 @@
+// Calls that cannot take GPU memory. They raise an error where the MPI would have crashed.
+#include "device/pointer.hpp"
+#include "plugin/wrap.hpp"
+
+namespace gw::plugin {
+namespace {
+
+/// The CPU can reach managed memory, so the MPI may have that.
+template <class Parameter>
+bool out_of_reach(Parameter parameter) {
+  if constexpr (std::is_same_v<Parameter, void*> || std::is_same_v<Parameter, const void*>) {
+    return is_gpu_pointer(parameter) &&
+           allocation_of({pointer_to(address_of(parameter)), 1}).kind != GPUWIRE_MEMORY_MANAGED;
+  } else {
+    return false;
+  }
+}
+
+int refuse(const Blame& blame, auto call, auto... parameters) {
+  return guarded(call.name, blame, [&] {
+    if (!(out_of_reach(parameters) || ...)) return call(parameters...);
+    throw Error{GPUWIRE_ERR_UNSUPPORTED,
+                "gpuwire does not support GPU memory in this call. Pass a host copy, or use sends, "
+                "receives or ordinary collectives."};
+  });
+}
+
+/// Parameter `At` is the window or the communicator.
+template <size_t At>
+int on_window(auto call, auto... parameters) {
+  return refuse(Blame::window(std::get<At>(std::tuple{parameters...})), call, parameters...);
+}
+
+template <size_t At>
+int on_comm(auto call, auto... parameters) {
+  return refuse(Blame::comm(std::get<At>(std::tuple{parameters...})), call, parameters...);
+}
+
+int on_world(auto... all) { return refuse(Blame::comm(MPI_COMM_WORLD), all...); }
+
+}  // namespace
+}  // namespace gw::plugin
+
+using namespace gw::plugin;
+
+GW_WRAP_COUNTED(Buffer_attach, 2, on_world)
+GW_WRAP(Free_mem, 1, on_world)
+GW_WRAP_COUNTED(Win_create, 6, on_comm<4>)
+GW_WRAP(Win_attach, 3, on_window<0>)
+GW_WRAP_COUNTED(Put, 8, on_window<7>)
+GW_WRAP_COUNTED(Get, 8, on_window<7>)
+GW_WRAP_COUNTED(Rput, 9, on_window<7>)
+GW_WRAP_COUNTED(Rget, 9, on_window<7>)
+GW_WRAP_COUNTED(Accumulate, 9, on_window<8>)
+GW_WRAP_COUNTED(Raccumulate, 10, on_window<8>)
+GW_WRAP_COUNTED(Get_accumulate, 12, on_window<11>)
+GW_WRAP_COUNTED(Rget_accumulate, 13, on_window<11>)
+GW_WRAP(Fetch_and_op, 7, on_window<6>)
+GW_WRAP(Compare_and_swap, 7, on_window<6>)
+#if MPI_VERSION >= 4
+GW_WRAP(Psend_init, 9, on_comm<6>)
+GW_WRAP(Precv_init, 9, on_comm<6>)
+GW_WRAP_COUNTED(Bcast_init, 7, on_comm<4>)
+GW_WRAP_COUNTED(Gather_init, 10, on_comm<7>)
+GW_WRAP_COUNTED(Gatherv_init, 11, on_comm<8>)
+GW_WRAP_COUNTED(Scatter_init, 10, on_comm<7>)
+GW_WRAP_COUNTED(Scatterv_init, 11, on_comm<8>)
+GW_WRAP_COUNTED(Allgather_init, 9, on_comm<6>)
+GW_WRAP_COUNTED(Allgatherv_init, 10, on_comm<7>)
+GW_WRAP_COUNTED(Alltoall_init, 9, on_comm<6>)
+GW_WRAP_COUNTED(Alltoallv_init, 11, on_comm<8>)
+GW_WRAP_COUNTED(Alltoallw_init, 11, on_comm<8>)
+GW_WRAP_COUNTED(Reduce_init, 9, on_comm<6>)
+GW_WRAP_COUNTED(Allreduce_init, 8, on_comm<5>)
+GW_WRAP_COUNTED(Scan_init, 8, on_comm<5>)
+GW_WRAP_COUNTED(Exscan_init, 8, on_comm<5>)
+GW_WRAP_COUNTED(Reduce_scatter_init, 8, on_comm<5>)
+GW_WRAP_COUNTED(Reduce_scatter_block_init, 8, on_comm<5>)
+GW_WRAP_COUNTED(Neighbor_allgather_init, 9, on_comm<6>)
+GW_WRAP_COUNTED(Neighbor_allgatherv_init, 10, on_comm<7>)
+GW_WRAP_COUNTED(Neighbor_alltoall_init, 9, on_comm<6>)
+GW_WRAP_COUNTED(Neighbor_alltoallv_init, 11, on_comm<8>)
+GW_WRAP_COUNTED(Neighbor_alltoallw_init, 11, on_comm<8>)
+#endif

@@ -1,0 +1,51 @@
+#include "plugin/stage.hpp"
+
+#include "memory/staging.hpp"
+
+namespace gw::plugin {
+
+uintptr_t Stage::copy(Use use, const std::vector<Typed>& parts) {
+  const ProgressLock lock;
+  const Services& services = plugin().services();
+  std::vector<Buffer> buffers;
+  uintptr_t low = UINTPTR_MAX;
+  uintptr_t high = 0;
+  size_t total = 0;
+  for (const Typed& part : parts) {
+    const Buffer buffer = check_typed_buffer(part, plugin().engine().gpus());
+    if (buffer.range.size == 0) continue;
+    if (buffer.gpu == nullptr)
+      throw Error{GPUWIRE_ERR_ARGUMENT, "one buffer argument mixes GPU and host memory."};
+    const auto bounds = buffer.layout ? buffer.layout->bounds(part.count)
+                                      : std::pair<int64_t, int64_t>{0, buffer.range.size};
+    low = std::min(low, buffer.range.begin() + bounds.first);
+    high = std::max(high, buffer.range.begin() + bounds.second);
+    total += buffer.range.size;
+    Buffer* last = buffers.empty() ? nullptr : &buffers.back();
+    if (last != nullptr && !last->layout && !buffer.layout && last->gpu == buffer.gpu &&
+        last->range.end() == buffer.range.begin() && last->allocation.id == buffer.allocation.id) {
+      last->range.size += buffer.range.size;
+    } else {
+      buffers.push_back(buffer);
+    }
+  }
+  low = round_down(low, 16);  // The copy keeps the buffer's alignment.
+  Room& room = rooms_.emplace_back(high - low);
+  room.note_written(high - low);
+  const uintptr_t shift = address_of(room.data()) - low;
+  for (const Buffer& buffer : buffers) {
+    const Buffer twin{buffer.range.part(shift, buffer.range.size), {}, nullptr, buffer.layout};
+    if (use != Use::write) download(buffer, twin, services.pools);
+    if (use != Use::read) results_.emplace_back(buffer, twin);
+  }
+  if (rooms_.size() == 1) ++services.counters.staged_calls.messages;
+  services.counters.staged_calls.bytes += total;
+  return shift;
+}
+
+void Stage::finish() {
+  const ProgressLock lock;
+  for (const auto& [buffer, twin] : results_) upload(buffer, twin, plugin().services().pools);
+}
+
+}  // namespace gw::plugin

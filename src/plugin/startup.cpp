@@ -1,0 +1,134 @@
+// MPI_Init, MPI_Finalize, and the questions that programs ask about GPU support.
+#include <dlfcn.h>
+#include <gpuwire/plugin.h>
+#include <link.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <set>
+
+#include "plugin/fortran.hpp"
+#include "plugin/plugin.hpp"
+#include "plugin/wrap.hpp"
+
+namespace gw::plugin {
+namespace {
+
+#ifdef OPEN_MPI
+constexpr bool kBuiltForOpenMpi = true;
+#else
+constexpr bool kBuiltForOpenMpi = false;
+#endif
+
+void stop_on(const std::optional<Error>& error) {
+  if (!error) return;
+  std::fprintf(stderr, "gpuwire: %s\n", error->what());
+  std::_Exit(EXIT_FAILURE);
+}
+
+/// Handles differ between MPIs, so the first real call would crash. The plugin brings its own MPI
+/// along, so a program of another has two.
+void require_our_mpi() {
+  std::vector<std::string> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* all) {
+        static_cast<std::vector<std::string>*>(all)->emplace_back(info->dlpi_name);
+        return 0;
+      },
+      &paths);
+  std::set<std::string> mpis;
+  for (const std::string& path : paths) {
+    if (path.find("libmpi") == std::string::npos) continue;
+    const std::unique_ptr<void, int (*)(void*)> library{
+        dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD), dlclose};
+    Dl_info home{};
+    if (library && dladdr(dlsym(library.get(), "PMPI_Init"), &home) != 0)
+      mpis.insert(home.dli_fname);
+  }
+  if (mpis.size() <= 1) return;
+  throw Error{GPUWIRE_ERR_UNSUPPORTED,
+              "this plugin was built for ",
+              kBuiltForOpenMpi ? "Open MPI" : "MPICH",
+              ", but the program uses another MPI (both ",
+              *mpis.begin(),
+              " and ",
+              *mpis.rbegin(),
+              " are loaded). Build gpuwire with the program's mpicc."};
+}
+
+/// MPI_Finalize deletes the attributes of MPI_COMM_SELF last set first, so the program's own
+/// callbacks still run with the plugin.
+int close_plugin(MPI_Comm, int, void*, void*) {
+  if (const auto error = error_of([] { running->close(); }))
+    log(LogLevel::warn, "MPI_Finalize: ", error->what());
+  const ProgressLock lock;
+  delete running;
+  running = nullptr;
+  return MPI_SUCCESS;
+}
+
+int start(int* argc, char*** argv, int required, int* provided) {
+  stop_on(error_of(require_our_mpi));
+  stop_on(error_of(redirect_fortran_bindings));
+  // Without a hook in the MPI's progress loop, a thread of ours keeps transfers moving.
+  const bool needs_thread = !mpi_has_progress_hook();
+  int level = 0;
+  const int code =
+      PMPI_Init_thread(argc, argv, needs_thread ? MPI_THREAD_MULTIPLE : required, &level);
+  if (code != MPI_SUCCESS) return code;
+  *provided = needs_thread ? std::min(level, required) : level;
+  stop_on(error_of([&] {
+    if (needs_thread && level < MPI_THREAD_MULTIPLE) {
+      throw Error{GPUWIRE_ERR_UNSUPPORTED,
+                  "the plugin needs MPI_THREAD_MULTIPLE from this MPI, which does not offer it."};
+    }
+    running = new Plugin{*provided};
+    int key = MPI_KEYVAL_INVALID;
+    GW_MPI(Comm_create_keyval, MPI_COMM_NULL_COPY_FN, close_plugin, &key, nullptr);
+    GW_MPI(Comm_set_attr, MPI_COMM_SELF, key, nullptr);
+    GW_MPI(Comm_free_keyval, &key);
+  }));
+  return MPI_SUCCESS;
+}
+
+/// A Fortran program's MPI_Init must already find us.
+[[gnu::constructor]] void on_load() { stop_on(error_of(redirect_fortran_bindings)); }
+
+}  // namespace
+}  // namespace gw::plugin
+
+using namespace gw;
+using namespace gw::plugin;
+
+GW_EXPORT int MPI_Init(int* argc, char*** argv) {
+  int provided = 0;
+  return start(argc, argv, MPI_THREAD_SINGLE, &provided);
+}
+
+GW_EXPORT int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
+  return start(argc, argv, required, provided);
+}
+
+GW_EXPORT int MPI_Query_thread(int* provided) {
+  const int code = PMPI_Query_thread(provided);
+  if (code == MPI_SUCCESS && running != nullptr) *provided = running->thread_level();
+  return code;
+}
+
+GW_EXPORT int MPIX_Query_cuda_support() { return cuda_is_usable() ? 1 : 0; }
+
+#ifdef MPIX_GPU_SUPPORT_CUDA
+GW_EXPORT int MPIX_GPU_query_support(int type, int* supported) {
+  const int code = PMPIX_GPU_query_support(type, supported);
+  if (code == MPI_SUCCESS && type == MPIX_GPU_SUPPORT_CUDA) *supported = MPIX_Query_cuda_support();
+  return code;
+}
+#endif
+
+gpuwire_result gpuwire_mpi_get_counter(const char* name, uint64_t* value) {
+  if (name == nullptr || value == nullptr) return GPUWIRE_ERR_ARGUMENT;
+  const ProgressLock lock;
+  const auto error = error_of([&] { *value = gw::plugin::plugin().services().counters.get(name); });
+  if (error) log(LogLevel::warn, error->what());
+  return error ? error->code() : GPUWIRE_SUCCESS;
+}

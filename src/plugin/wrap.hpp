@@ -1,0 +1,64 @@
+// Defines MPI's functions from one line each. The parameters' types come from mpi.h.
+#pragma once
+
+#include <tuple>
+
+#include "plugin/errors.hpp"
+
+namespace gw::plugin {
+
+template <class Function>
+struct Signature;
+template <class... Parameters>
+struct Signature<int (*)(Parameters...)> {
+  template <size_t Index>
+  using Parameter = std::tuple_element_t<Index, std::tuple<Parameters...>>;
+};
+
+/// The MPI's own function behind a wrapper, with the name for errors.
+template <auto Function>
+struct Call {
+  const char* name;
+
+  template <class... Arguments>
+  int operator()(Arguments... arguments) const {
+    return Function(arguments...);
+  }
+};
+
+}  // namespace gw::plugin
+
+// clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and declarations.
+#define GW_PARAMETER(f, i) ::gw::plugin::Signature<decltype(&f)>::Parameter<i> a##i
+#define GW_ARGUMENT(f, i) a##i
+#define GW_EACH_1(X, f) X(f, 0)
+#define GW_EACH_2(X, f) GW_EACH_1(X, f), X(f, 1)
+#define GW_EACH_3(X, f) GW_EACH_2(X, f), X(f, 2)
+#define GW_EACH_4(X, f) GW_EACH_3(X, f), X(f, 3)
+#define GW_EACH_5(X, f) GW_EACH_4(X, f), X(f, 4)
+#define GW_EACH_6(X, f) GW_EACH_5(X, f), X(f, 5)
+#define GW_EACH_7(X, f) GW_EACH_6(X, f), X(f, 6)
+#define GW_EACH_8(X, f) GW_EACH_7(X, f), X(f, 7)
+#define GW_EACH_9(X, f) GW_EACH_8(X, f), X(f, 8)
+#define GW_EACH_10(X, f) GW_EACH_9(X, f), X(f, 9)
+#define GW_EACH_11(X, f) GW_EACH_10(X, f), X(f, 10)
+#define GW_EACH_12(X, f) GW_EACH_11(X, f), X(f, 11)
+#define GW_EACH_13(X, f) GW_EACH_12(X, f), X(f, 12)
+
+#define GW_EXPORT extern "C" __attribute__((visibility("default")))
+
+/// Defines MPI_<name>, which has `arity` parameters, as handler(Call, parameters...).
+#define GW_WRAP(name, arity, ...)                                                                 \
+  GW_EXPORT int MPI_##name(GW_EACH_##arity(GW_PARAMETER, PMPI_##name)) {                          \
+    return __VA_ARGS__(::gw::plugin::Call<PMPI_##name>{"MPI_" #name}, GW_EACH_##arity(GW_ARGUMENT, _)); \
+  }
+
+/// The same, with its large-count twin where the MPI has one.
+#if MPI_VERSION >= 4
+#define GW_WRAP_COUNTED(name, arity, ...) GW_WRAP(name, arity, __VA_ARGS__) GW_WRAP(name##_c, arity, __VA_ARGS__)
+#else
+#define GW_WRAP_COUNTED GW_WRAP
+#endif
+// NOLINTEND(bugprone-macro-parentheses)
+// clang-format on
