@@ -45,6 +45,16 @@ add_executable(library_tests
   verbs/hca_test.cpp)
 target_link_libraries(library_tests PRIVATE test_support)
 
+if(GPUWIRE_HAVE_CUDA)
+  target_sources(library_tests PRIVATE conformance/stream_test.cpp)
+  gpuwire_suite(streams library_tests RANKS 2 4 FILTER "All/Streams.*")
+endif()
+if(GPUWIRE_BUILD_CUDA_PROGRAMS)
+  add_test(NAME gpu.heat.4
+    COMMAND ${launcher} 4 ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpuwire-run $<TARGET_FILE:heat> 24 20)
+  set_tests_properties(gpu.heat.4 PROPERTIES
+    TIMEOUT 300 SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu ENVIRONMENT "${test_environment}")
+endif()
 gpuwire_suite(api library_tests RANKS 2 FILTER "-All/*:Lifetime.*:Hca.*:Scaling.*")
 gpuwire_suite(lifetime library_tests RANKS 2 FILTER "Lifetime.*" ENV TEST_PICKS_GPU=1)
 gpuwire_suite(transfer library_tests RANKS 2 FILTER "All/Transfer.*:All/Datatypes.*-*Huge*")

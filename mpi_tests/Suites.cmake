@@ -47,7 +47,7 @@ function(gpuwire_suite name program)
         COMMAND ${launcher} ${ranks} $<TARGET_FILE:${program}> --gtest_filter=${arg_FILTER})
       # Some tests watch the GPU's free memory, so those on a GPU run one at a time.
       set_tests_properties(${test} PROPERTIES
-        TIMEOUT 300 SKIP_RETURN_CODE 77 RESOURCE_LOCK $<IF:$<STREQUAL:${device},gpu>,gpu,${test}>
+        TIMEOUT 200 SKIP_RETURN_CODE 77 RESOURCE_LOCK $<IF:$<STREQUAL:${device},gpu>,gpu,${test}>
         ENVIRONMENT "${environment}" ENVIRONMENT_MODIFICATION "${doubles}")
     endforeach()
   endforeach()

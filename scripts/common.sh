@@ -31,7 +31,7 @@ install_packages() {
       apt-get install -qq -y --no-install-recommends "$@" >/dev/null
 }
 
-# Pass "tests" to include what the tests need.
+# Usage: install_dependencies tools|tests
 install_dependencies() {
   local needed=() useful=()
   has_program "${CXX:-c++}" || needed+=(g++)
@@ -40,7 +40,7 @@ install_dependencies() {
   has_program mpicc || needed+=(libopenmpi-dev openmpi-bin)
   has_header ucp/api/ucp.h ucx_info || useful+=(libucx-dev)
   has_header infiniband/verbs.h || useful+=(libibverbs-dev ibverbs-providers)
-  if [[ ${1:-} == tests ]]; then
+  if [[ $1 == tests ]]; then
     has_header gtest/gtest.h || needed+=(libgtest-dev)
     has_program "${FC:-gfortran}" || useful+=(gfortran)
     has_program python3 || needed+=(python3)

@@ -8,7 +8,7 @@ include(CheckCXXCompilerFlag)
 include(CheckIPOSupported)
 check_cxx_compiler_flag(-mstringop-strategy=libcall GPUWIRE_HAVE_STRINGOP)
 if(GPUWIRE_HAVE_STRINGOP)
-  add_compile_options(-mstringop-strategy=libcall)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-mstringop-strategy=libcall>)
 endif()
 check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE LANGUAGES C CXX)
 
@@ -18,7 +18,9 @@ add_library(gpuwire_core STATIC
   transport/transport.cpp transport/transports.cpp
   transport/host_mpi/host_mpi.cpp transport/verbs/topology.cpp
   transport/mapped/ipc.cpp transport/mapped/mapped_transport.cpp transport/mapped/shm.cpp
-  device/layout.cpp layout/datatype.cpp layout/flatten.cpp
+  exchange/attendant.cpp exchange/carrier.cpp exchange/halo.cpp exchange/pipework.cpp
+  exchange/pipework_setup.cpp exchange/plan.cpp exchange/queue.cpp
+  device/segment.cpp device/layout.cpp layout/datatype.cpp layout/flatten.cpp
   memory/staging.cpp memory/buffer.cpp memory/pool.cpp memory/registration_cache.cpp
   protocol/engine.cpp protocol/messenger.cpp protocol/planner.cpp protocol/progress.cpp
   protocol/receive.cpp protocol/route.cpp protocol/send.cpp protocol/transfer.cpp)
@@ -26,10 +28,9 @@ target_include_directories(gpuwire_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(gpuwire_core PUBLIC MPI::MPI_CXX Threads::Threads ${CMAKE_DL_LIBS})
 
 if(GPUWIRE_HAVE_CUDA)
-  include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
   target_sources(gpuwire_core PRIVATE
     device/context.cpp device/copier.cpp device/driver.cpp device/gpu.cpp device/pointer.cpp
-    device/runtime.cpp)
+    device/cuda_stream_work.cpp device/runtime.cpp)
   target_include_directories(gpuwire_core SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
   gpuwire_embed_kernels(gpuwire_core gpuwire_kernel_image device/kernels/kernels.cu)
 else()
@@ -52,7 +53,7 @@ else()
   target_sources(gpuwire_core PRIVATE transport/verbs/without_verbs.cpp)
 endif()
 
-add_library(gpuwire SHARED api/context.cpp api/memory.cpp api/messages.cpp)
+add_library(gpuwire SHARED api/context.cpp api/memory.cpp api/messages.cpp api/streams.cpp)
 add_library(gpuwire::gpuwire ALIAS gpuwire)
 target_include_directories(gpuwire PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(gpuwire PUBLIC MPI::MPI_CXX PRIVATE gpuwire_core)

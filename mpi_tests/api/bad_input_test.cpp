@@ -76,6 +76,12 @@ TEST(BadInput, ARankThatGivesUpReleasesItsPeer) {
                     [&] { context.send(block.data(), block.size(), 0); }));
 }
 
+TEST(BadInput, AMessageThatNobodyReceivedDoesNotReachTheNextContext) {
+  const int value = 1;
+  open_context().send(&value, sizeof value, 1 - rank());
+  expect_working(open_context());
+}
+
 TEST(BadSetting, OnOneRankFailsOnAll) {
   const auto on_rank_1 = [](const char* name, const char* value) {
     return [=] { open_context(rank() == 1 ? Environment{{name, value}} : Environment{}); };

@@ -102,8 +102,10 @@ TEST_P(Collective, Rooted) {
         CALL(Scatterv, Iscatterv, in, p.counts.data(), p.places.data(), u_, at(out), p.counts[own],
              t, root, comm);
       });
+      // MPICH 4.0 crashes on a large reduction in place to any other root.
       check([&](auto& call, void* in, void* out) {
-        CALL(Reduce, Ireduce, at(in), out, n(), u_, MPI_SUM, root, comm);
+        CALL(Reduce, Ireduce, own == 0 && t == u_ ? MPI_IN_PLACE : in, out, n(), u_, MPI_SUM, 0,
+             comm);
       });
     }
   }

@@ -7,12 +7,18 @@ namespace {
 thread_local std::string last_error;
 
 void close(Session& session) {
+  const auto error = error_of([&] {
+    for (const auto& pipework : session.pipeworks) pipework->close();
+    if (session.attendant) session.attendant->close();
+  });
   bool say_goodbye = false;
   {
     const ProgressLock lock;
     say_goodbye = session.messenger.cancel_receives() || session.had_error;
   }
   session.engine.close(say_goodbye);
+  poll_until([&] { return session.messenger.try_drain(); });
+  if (error) throw Error{*error};
 }
 
 /// MPI_Finalize deletes the attributes of MPI_COMM_SELF first, while MPI still works.

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "exchange/pipework.hpp"
 #include "protocol/messenger.hpp"
 
 namespace gw {
@@ -18,6 +19,8 @@ struct Session {
   std::map<const void*, Owned> allocations;  ///< First, so that it is freed after the engine.
   Engine engine;
   Messenger messenger;
+  std::optional<Attendant> attendant;
+  std::list<std::shared_ptr<Pipework>> pipeworks;  ///< Each keeps its queue or plan alive.
   bool had_error = false;
 };
 

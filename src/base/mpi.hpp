@@ -52,6 +52,47 @@ class Communicator {
   int size_ = 0;
 };
 
+class Group {
+ public:
+  /// The ranks that a message on `comm` can go to.
+  explicit Group(MPI_Comm comm) {
+    int inter = 0;
+    GW_MPI(Comm_test_inter, comm, &inter);
+    check_mpi((inter != 0 ? PMPI_Comm_remote_group : PMPI_Comm_group)(comm, &group_),
+              "MPI_Comm_group");
+  }
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group() { warn_if_mpi_failed(PMPI_Group_free(&group_), "MPI_Group_free"); }
+
+  /// MPI_UNDEFINED if either group lacks it.
+  int rank_in(const Group& other, int rank) const {
+    int size = 0;
+    int translated = MPI_UNDEFINED;
+    GW_MPI(Group_size, group_, &size);
+    if (rank >= 0 && rank < size)
+      GW_MPI(Group_translate_ranks, group_, 1, &rank, other.group_, &translated);
+    return translated;
+  }
+
+ private:
+  MPI_Group group_ = MPI_GROUP_NULL;
+};
+
+/// Commits a new datatype, and frees it.
+class OwnedType {
+ public:
+  explicit OwnedType(MPI_Datatype type) : type_{type} { GW_MPI(Type_commit, &type_); }
+  OwnedType(const OwnedType&) = delete;
+  OwnedType& operator=(const OwnedType&) = delete;
+  ~OwnedType() { warn_if_mpi_failed(PMPI_Type_free(&type_), "MPI_Type_free"); }
+
+  MPI_Datatype get() const { return type_; }
+
+ private:
+  MPI_Datatype type_;
+};
+
 int rank_in(MPI_Comm comm);
 int size_of(MPI_Comm comm);
 /// The largest tag that this MPI accepts.

@@ -16,6 +16,8 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t round_down(size_t value, size_t unit) { return value / unit * unit; }
 constexpr size_t round_up(size_t value, size_t unit) { return round_down(value + unit - 1, unit); }
 
+constexpr size_t divide_up(size_t value, size_t unit) { return (value + unit - 1) / unit; }
+
 inline uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 inline std::byte* pointer_to(uintptr_t address) { return reinterpret_cast<std::byte*>(address); }
 

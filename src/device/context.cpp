@@ -64,8 +64,13 @@ RdmaFacts rdma_facts(CUdevice device) {
       device_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS);
   return {bus_id.data(),
           device_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0,
-          device_attribute(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0,
+          device_attribute(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0, ordered,
           !ordered && (flushes & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0};
+}
+
+bool is_under_mps(CUdevice device) {
+  constexpr auto kMpsEnabled = static_cast<CUdevice_attribute>(133);  // Named since CUDA 12.3.
+  return device_attribute(device, kMpsEnabled) != 0;
 }
 
 }  // namespace gw

@@ -78,4 +78,6 @@ uint64_t device_identity(CUdevice device);
 
 RdmaFacts rdma_facts(CUdevice device);
 
+bool is_under_mps(CUdevice device);
+
 }  // namespace gw

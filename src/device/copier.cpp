@@ -1,6 +1,7 @@
 #include "device/copier.hpp"
 
 #include "device/layout.hpp"
+#include "device/stream_work.hpp"
 
 extern "C" const unsigned long long gpuwire_kernel_image[];  // NOLINT(modernize-avoid-c-arrays)
 
@@ -17,8 +18,6 @@ bool crosses_pcie(const Copy& copy) {
 }
 
 constexpr auto kWaitForCompany = std::chrono::microseconds{3};
-
-size_t divide_up(size_t size, size_t unit) { return (size + unit - 1) / unit; }
 
 std::atomic<uint64_t> last_serial{0};
 
@@ -104,25 +103,10 @@ Fence Copier::add_strided(const Copy& copy) {
   if (copy.direction == Direction::foreign) {
     throw Error{GPUWIRE_ERR_UNSUPPORTED, "a kernel cannot pack into another GPU of the same rank."};
   }
-  const bool packs = copy.strided.is_source;
-  kernel::StridedSegment item{copy.strided.layout->shape(),
-                              address_of(packs ? copy.from : copy.to),
-                              pointer_to(address_of(packs ? copy.to : copy.from)),
-                              copy.strided.offset,
-                              static_cast<uint32_t>(copy.size),
-                              0,
-                              0,
-                              packs};
-  if (item.shape.run_count > 1) item.shape.runs = table_of(*copy.strided.layout);
-  const uint64_t bits =
-      item.shape.unit | item.origin | address_of(item.packed) | item.first | item.size;
-  item.shape.unit = static_cast<uint32_t>(bits & -bits);
-  // One unit for each thread is quickest, until the blocks no longer fit on the GPU at once.
-  constexpr size_t kMostBlocks = 1024;
-  const size_t units = copy.size / item.shape.unit;
-  item.units_per_block =
-      static_cast<uint32_t>(round_up(divide_up(units, kMostBlocks), kernel::kThreads));
-  return add(strided_, item, divide_up(units, item.units_per_block), copy.direction);
+  const Layout& layout = *copy.strided.layout;
+  const auto [segment, tiles] =
+      segment_of(copy, layout.shape().run_count > 1 ? table_of(layout) : nullptr);
+  return add(strided_, segment, tiles, copy.direction);
 }
 
 const kernel::Run* Copier::table_of(const Layout& layout) {

@@ -15,6 +15,7 @@ class Copier {
   /// The context must be current.
   Copier(Gpu& gpu, const ContextLife& life, Counters& counters);
 
+  CUmodule module() const { return module_.get(); }
   Fence copy(const Copy& copy);
   void flush(Clock::time_point now, size_t expected);
 

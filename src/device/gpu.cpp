@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "device/context.hpp"
 #include "device/copier.hpp"
+#include "device/cuda_stream_work.hpp"
 
 namespace gw {
 namespace {
@@ -41,10 +42,14 @@ class CudaGpu final : public Gpu {
                     " cannot address pinned host memory by its host pointer, which gpuwire needs."};
       }
       copier_.emplace(*this, life_, counters);
+      stream_work_.emplace(*this, life_, copier_->module());
     });
   }
 
   uint64_t identity() const override { return identity_; }
+
+  bool under_mps() const override { return is_under_mps(device_); }
+  StreamWork& stream_work() override { return *stream_work_; }
 
   bool owns(const Allocation& allocation) const override {
     const bool ours = allocation.context == nullptr ? allocation.ordinal == ordinal_
@@ -133,6 +138,7 @@ class CudaGpu final : public Gpu {
   uint64_t identity_ = 0;
   RdmaFacts rdma_;
   std::optional<Copier> copier_;
+  std::optional<CudaStreamWork> stream_work_;
 };
 
 }  // namespace

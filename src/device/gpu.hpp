@@ -23,6 +23,7 @@ enum class Direction : uint8_t {
 };
 
 class Layout;
+class StreamWork;
 
 /// The end of a copy whose bytes are not in a row. That end's pointer is the layout's origin.
 struct Strided {
@@ -68,7 +69,8 @@ struct RdmaFacts {
   std::string bus_id;
   bool supported = false;
   bool dmabuf = false;
-  bool needs_flush = false;
+  bool orders_writes = false;  ///< Queued work sees what another device has written.
+  bool needs_flush = false;    ///< It does not, but can be made to.
 };
 
 using IpcHandle = std::array<std::byte, 64>;
@@ -80,6 +82,7 @@ class Gpu {
 
   /// The same in every process that sees this GPU.
   virtual uint64_t identity() const = 0;
+  virtual bool under_mps() const = 0;
   virtual bool owns(const Allocation& allocation) const = 0;
 
   /// For other libraries, which expect the context to be current.
@@ -89,6 +92,8 @@ class Gpu {
   virtual Fence copy(const Copy& copy) = 0;
   /// While fewer than `expected` are waiting, and more keep coming, it lets them gather.
   virtual void flush(Clock::time_point now, size_t expected) = 0;
+
+  virtual StreamWork& stream_work() = 0;
 
   virtual Owned allocate(size_t size) = 0;
   virtual Owned pin(Range host_memory) = 0;

@@ -72,12 +72,10 @@ int gpu_count() {
 }
 
 GpuFacts gpu_facts(int ordinal) {
-  constexpr auto kMpsEnabled = static_cast<CUdevice_attribute>(133);  // Named since CUDA 12.3.
   const CUdevice device = device_at(ordinal);
   std::array<char, 256> name{};
   GW_CU(cuDeviceGetName, name.data(), static_cast<int>(name.size()), device);
-  return {name.data(), device_identity(device), device_attribute(device, kMpsEnabled) != 0,
-          rdma_facts(device)};
+  return {name.data(), device_identity(device), is_under_mps(device), rdma_facts(device)};
 }
 
 void select_gpu(int ordinal) {

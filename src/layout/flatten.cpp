@@ -77,15 +77,14 @@ Layout observe(MPI_Datatype type, size_t size) {
   }
   MPI_Datatype copy = MPI_DATATYPE_NULL;  // A part of another type need not have been committed.
   GW_MPI(Type_contiguous, 1, type, &copy);
-  const std::unique_ptr<MPI_Datatype, void (*)(MPI_Datatype*)> owner{&copy, free_type};
-  GW_MPI(Type_commit, &copy);
+  const OwnedType committed{copy};
   std::vector<uint8_t> spread(span);
   std::vector<uint8_t> packed(size);
   std::vector<uint32_t> offsets(size);
   for (unsigned shift = 0; span >> shift != 0; shift += 8) {
     for (size_t i = 0; i < spread.size(); ++i) spread[i] = static_cast<uint8_t>(i >> shift);
     int position = 0;
-    GW_MPI(Pack, pointer_to(address_of(spread.data()) - low), 1, copy, packed.data(),
+    GW_MPI(Pack, pointer_to(address_of(spread.data()) - low), 1, committed.get(), packed.data(),
            static_cast<int>(size), &position, MPI_COMM_SELF);
     for (size_t i = 0; i < size; ++i) offsets[i] |= uint32_t{packed[i]} << shift;
   }

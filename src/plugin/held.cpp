@@ -64,9 +64,9 @@ bool HeldMessages::match(int source, int tag, MPI_Comm comm, const Communicator&
   if (handle != MPI_MESSAGE_NULL) return true;
   // The real handle went with the bytes, so an empty message to ourselves supplies another.
   MPI_Request sent = MPI_REQUEST_NULL;
-  GW_MPI(Isend, nullptr, 0, MPI_BYTE, 0, 0, self.get(), &sent);
+  GW_MPI(Isend, nullptr, 0, MPI_BYTE, self.rank(), 0, self.get(), &sent);
   GW_MPI(Request_free, &sent);
-  GW_MPI(Mprobe, 0, 0, self.get(), &handle, MPI_STATUS_IGNORE);
+  GW_MPI(Mprobe, self.rank(), 0, self.get(), &handle, MPI_STATUS_IGNORE);
   matched_.emplace(handle, *held);
   recount();
   return true;

@@ -1,34 +1,6 @@
 #include "plugin/plugin.hpp"
 
 namespace gw::plugin {
-namespace {
-
-class Group {
- public:
-  /// The ranks that a message on `comm` can go to.
-  explicit Group(MPI_Comm comm) {
-    int inter = 0;
-    pass_on(PMPI_Comm_test_inter(comm, &inter));
-    pass_on(inter != 0 ? PMPI_Comm_remote_group(comm, &group_) : PMPI_Comm_group(comm, &group_));
-  }
-  Group(const Group&) = delete;
-  Group& operator=(const Group&) = delete;
-  ~Group() { warn_if_mpi_failed(PMPI_Group_free(&group_), "MPI_Group_free"); }
-
-  int rank_in(const Group& other, int rank) const {
-    int size = 0;
-    int translated = MPI_UNDEFINED;
-    GW_MPI(Group_size, group_, &size);
-    if (rank >= 0 && rank < size)
-      GW_MPI(Group_translate_ranks, group_, 1, &rank, other.group_, &translated);
-    return translated;
-  }
-
- private:
-  MPI_Group group_ = MPI_GROUP_NULL;
-};
-
-}  // namespace
 
 Plugin::Plugin(int thread_level) : thread_level_{thread_level} {
   GW_MPI(Comm_create_keyval, MPI_COMM_NULL_COPY_FN, forget, &comm_key_, nullptr);

@@ -55,7 +55,8 @@ class Plugin final : public Matcher {
   int thread_level_;
   int max_tag_ = gw::max_tag();
   Engine engine_{MPI_COMM_WORLD};
-  Communicator self_ = Communicator::duplicate(MPI_COMM_SELF);
+  Communicator self_ = Communicator::duplicate(
+      MPI_COMM_WORLD);  // MPICH 4.0 crashes on a matched receive in a copy of MPI_COMM_SELF.
   HeldMessages held_{engine_.magic()};
   std::vector<Posted*> posted_;
   size_t next_posted_ = 0;

@@ -41,10 +41,7 @@ int Receiving::land(const Receiver& receive) {
     return receive(room_.data(), static_cast<int>(room_.size()), MPI_BYTE);
   MPI_Datatype gibibyte = MPI_DATATYPE_NULL;
   GW_MPI(Type_contiguous, GiB, MPI_BYTE, &gibibyte);
-  GW_MPI(Type_commit, &gibibyte);
-  const int code = receive(room_.data(), static_cast<int>(room_.size() / GiB), gibibyte);
-  GW_MPI(Type_free, &gibibyte);
-  return code;
+  return receive(room_.data(), static_cast<int>(room_.size() / GiB), OwnedType{gibibyte}.get());
 }
 
 void Receiving::post(int source, int tag, MPI_Comm comm) {

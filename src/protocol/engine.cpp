@@ -41,9 +41,9 @@ Magic shared_magic(const Communicator& comm) {
 
 }  // namespace
 
-Engine::Engine(MPI_Comm comm)
+Engine::Engine(MPI_Comm comm, const std::optional<Settings>& settings)
     : comm_{Communicator::duplicate(comm)},
-      settings_{agreed_settings(comm_)},
+      settings_{settings ? *settings : agreed_settings(comm_)},
       magic_{shared_magic(comm_)} {
   control_.listen(Topic::goodbye, [this](int peer, Bytes) {
     const Error error{
@@ -79,7 +79,7 @@ void Engine::poll(Clock::time_point now) noexcept {
 }
 
 void Engine::housekeeping() {
-  cache_.sweep();
+  if (enrolment_) cache_.sweep();
   control_.flush();
   for (const auto& [peer, error] : transports_.network().lost_peers()) {
     departed_.emplace(peer, Departure{Clock::now(), error});
@@ -91,9 +91,10 @@ void Engine::housekeeping() {
 
 /// For closing. A link that is dead for us may be dead for the MPI too, so then time is limited.
 template <class Done>
-void Engine::await(const Done& done) {
+void Engine::await(bool apart, const Done& done) {
   const Clock::time_point start = Clock::now();
   poll_until([&] {
+    if (apart) poll(Clock::now());
     check_health();
     const auto& lost = transports_.network().lost_peers();
     if (!lost.empty() && Clock::now() - start > std::chrono::seconds{settings_.link_timeout} +
@@ -105,8 +106,9 @@ void Engine::await(const Done& done) {
 }
 
 void Engine::close(bool say_goodbye) {
+  const bool apart = !enrolment_;
   const auto error = error_of([&] {
-    await([&] { return !switchboard_.receiving(); });
+    await(apart, [&] { return !switchboard_.receiving(); });
     MPI_Request everyone = MPI_REQUEST_NULL;
     {
       const ProgressLock lock;
@@ -116,9 +118,9 @@ void Engine::close(bool say_goodbye) {
       control_.flush();
       GW_MPI(Ibarrier, comm_.get(), &everyone);
     }
-    await([&] { return test_request(everyone); });
+    await(apart, [&] { return test_request(everyone); });
     const Error unreceived{GPUWIRE_ERR_PEER, "the message was never received."};
-    await([&] {
+    await(apart, [&] {
       switchboard_.fail_unmatched_sends(std::nullopt, unreceived);
       return switchboard_.idle();
     });
@@ -133,7 +135,7 @@ void Engine::close(bool say_goodbye) {
     transports_.disconnect();
   }
   // Once this ends, no peer has our memory mapped, and it may be freed.
-  await([&] { return control_.try_close(); });
+  await(false, [&] { return control_.try_close(); });
 }
 
 }  // namespace gw

@@ -27,10 +27,15 @@ struct Departure {
 class Engine final : private Pollable {
  public:
   /// Collective. Throws on all ranks if it fails on one.
-  explicit Engine(MPI_Comm comm);
+  /// Without `settings`, it reads the environment.
+  explicit Engine(MPI_Comm comm, const std::optional<Settings>& settings = {});
 
   /// Joins the progress loop. The matcher must stay alive until close().
   void start(Matcher& matcher);
+  /// For an engine that its owner polls, under a lock of its own, and that must not call CUDA
+  /// meanwhile. All its buffers must be declared.
+  void start_apart(Matcher& matcher) { matcher_ = &matcher; }
+  void poll(Clock::time_point now) noexcept override;
   /// Collective. Finishes the matched transfers, then lets go of the peers.
   /// With `say_goodbye`, peers that still wait for this rank get an error.
   void close(bool say_goodbye);
@@ -55,11 +60,10 @@ class Engine final : private Pollable {
   }
 
  private:
-  void poll(Clock::time_point now) noexcept override;
   bool busy() const override;
   void housekeeping();
   template <class Done>
-  void await(const Done& done);
+  void await(bool apart, const Done& done);
 
   Communicator comm_;
   Settings settings_;

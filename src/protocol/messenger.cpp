@@ -38,16 +38,18 @@ Message& Messenger::make(int peer, int tag) {
   return message;
 }
 
-Message& Messenger::send(const Buffer& buffer, int dest, int tag) {
+Message& Messenger::send(const Buffer& buffer, int dest, int tag, bool synchronous) {
   const Services& services = engine_.services();
   Message& message = make(dest, tag);
   const size_t size = buffer.range.size;
-  if (buffer.gpu == nullptr && !buffer.layout && size <= services.settings.eager_limit) {
+  ++sent_[dest];
+  if (!synchronous && buffer.gpu == nullptr && !buffer.layout &&
+      size <= services.settings.eager_limit) {
     engine_.outbox().send({buffer.range.data, size}, dest, tag, comm_.get());
     message.result_ = {std::nullopt, size, {}};
     services.counters.sent[GPUWIRE_PATH_EAGER].add(size);
   } else {
-    Send& send = message.send_.emplace(services, buffer, dest, false);
+    Send& send = message.send_.emplace(services, buffer, dest, synchronous);
     message.transfer_ = &send;
     engine_.require([&] {
       engine_.outbox().send(bytes_of(send.offer(engine_.magic())), dest, tag, comm_.get());
@@ -109,6 +111,7 @@ void Messenger::drop_matched() {
 }
 
 void Messenger::on_match(Message& message, const MPI_Status& status) {
+  ++received_;
   message.peer_ = status.MPI_SOURCE;
   message.tag_ = status.MPI_TAG;
   const Bytes bytes{message.envelope_.get(), byte_count(status)};
@@ -151,6 +154,38 @@ void Messenger::cancel_receives_from_departed(Clock::time_point now) {
     if (found != departed.end() && gone(*found)) cancel(i, found->second.error);
   }
   drop_matched();
+}
+
+bool Messenger::has_matched_receives() const {
+  return std::any_of(messages_.begin(), messages_.end(),
+                     [](const Message& m) { return m.receive_ && !m.done(); });
+}
+
+bool Messenger::abandon_sends() {
+  const Error why{GPUWIRE_ERR_PEER, "the message was never received."};
+  bool all_done = true;
+  for (Message& message : messages_) {
+    if (!message.send_ || message.done()) continue;
+    engine_.services().switchboard.abandon(*message.send_, why);
+    all_done = false;
+  }
+  return all_done;
+}
+
+bool Messenger::try_drain() {
+  if (tally_.empty()) {
+    tally_.resize(comm_.size());
+    for (const auto& [dest, count] : sent_) tally_[dest] = count;
+    GW_MPI(Iallreduce, MPI_IN_PLACE, tally_.data(), comm_.size(), MPI_UINT64_T, MPI_SUM,
+           comm_.get(), &tallying_);
+  }
+  if (!test_request(tallying_)) return false;
+  for (; received_ < tally_[comm_.rank()]; ++received_) {
+    std::vector<std::byte> bin(envelope_size_);
+    GW_MPI(Recv, bin.data(), static_cast<int>(bin.size()), MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG,
+           comm_.get(), MPI_STATUS_IGNORE);
+  }
+  return true;
 }
 
 }  // namespace gw

@@ -46,12 +46,18 @@ class Messenger final : public Matcher {
 
   /// Throws unless a message can go to, or with `wildcards` come from, this rank and tag.
   void check_address(int peer, int tag, bool wildcards) const;
-  Message& send(const Buffer& buffer, int dest, int tag);
+  Message& send(const Buffer& buffer, int dest, int tag, bool synchronous = false);
   Message& receive(const Buffer& buffer, int source, int tag);
   /// The message must be done.
   void release(Message& message);
   /// Ends the receives that have not matched. False if there was none.
   bool cancel_receives();
+  bool has_matched_receives() const;
+  /// Ends the sends that have not matched. True once every send is done.
+  bool abandon_sends();
+  /// Collective and non-blocking, after the last send and receive: call until it returns true.
+  /// Drops what nobody received, which MPI might otherwise hand to the next communicator.
+  bool try_drain();
 
   Engine& engine() const { return engine_; }
   bool poll(Clock::time_point now) override;
@@ -73,6 +79,10 @@ class Messenger final : public Matcher {
   // The receives that MPI has not matched yet, side by side.
   std::vector<MPI_Request> requests_;
   std::vector<Message*> posted_;
+  std::unordered_map<int, uint64_t> sent_;  ///< To each rank.
+  uint64_t received_ = 0;
+  std::vector<uint64_t> tally_;
+  MPI_Request tallying_ = MPI_REQUEST_NULL;
   std::vector<int> indices_;
   std::vector<MPI_Status> statuses_;
 };

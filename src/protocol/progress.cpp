@@ -135,6 +135,8 @@ bool mpi_has_progress_hook() {
   return found;
 }
 
+void keep_out_of_progress_loop() { holds_lock = true; }
+
 void yield_eagerly() { loop().yield_eagerly = true; }
 
 void relax(unsigned polls) {

@@ -53,6 +53,8 @@ void poll_all();
 bool mpi_has_progress_hook();
 /// Waits give the core away at once, and soon sleep, because the node has no core to spare.
 void yield_eagerly();
+/// MPI calls on this thread will not run the progress loop.
+void keep_out_of_progress_loop();
 /// Between two polls of a wait.
 void relax(unsigned polls);
 

@@ -93,6 +93,8 @@ const char* text_of(Reason reason) {
       return "the buffer could not be registered; that rank's warning gives the cause";
     case Reason::no_gpudirect:
       return "GPUDirect RDMA is not available; gpuwire-info gives the cause and the cure";
+    case Reason::unordered_writes:
+      return "this GPU does not show a network card's writes to work that is already queued";
     case Reason::transport_refused:
       return "a faster transport failed to start; the warning of one of the two ranks gives the "
              "cause";

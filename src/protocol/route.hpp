@@ -21,6 +21,7 @@ enum class Reason : uint8_t {
   cache_full,
   registration_failed,
   no_gpudirect,
+  unordered_writes,
   transport_refused,
 };
 

@@ -83,10 +83,14 @@ void Switchboard::advance(Clock::time_point now) {
 
 void Switchboard::fail_unmatched_sends(std::optional<int> peer, const Error& error) {
   for (const auto& [name, transfer] : transfers_) {
-    if (!transfer->unmatched() || (peer && *peer != name.peer)) continue;
-    transfer->fail(error);
-    wake(*transfer);
+    if (!peer || *peer == name.peer) abandon(*transfer, error);
   }
+}
+
+void Switchboard::abandon(Transfer& send, const Error& error) {
+  if (!send.unmatched()) return;
+  send.fail(error);
+  wake(send);
 }
 
 void Switchboard::fail_all(int peer, const Error& error) {

@@ -93,6 +93,8 @@ class Switchboard {
   void advance(Clock::time_point now);
   /// Fails the sends to `peer`, or to every peer, that no receive has matched.
   void fail_unmatched_sends(std::optional<int> peer, const Error& error);
+  /// Fails a send if no receive has matched it.
+  void abandon(Transfer& send, const Error& error);
   void fail_all(int peer, const Error& error);
 
  private:

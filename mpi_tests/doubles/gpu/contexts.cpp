@@ -84,6 +84,10 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
       *value = 1;
       break;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+      *value =
+          emulated_gpu_controls.orders_remote_writes ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER : 0;
+      break;
     default:
       *value = 0;
   }

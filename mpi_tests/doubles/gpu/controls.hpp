@@ -14,6 +14,7 @@ struct GpuControls {
   std::atomic<bool> refuse_ipc_open{false};
   std::atomic<bool> refuse_allocation{false};
   std::atomic<bool> fault_next_kernel{false};
+  std::atomic<bool> orders_remote_writes{false};
   std::atomic<unsigned> flushes{0};
   std::atomic<unsigned> contexts{0};  ///< A bit for each GPU that has one.
 };

@@ -1,7 +1,8 @@
 // Runs the library's own kernel code on the CPU, after checking every address that it is given.
+#include <span>
 #include <string_view>
 
-#include "device/kernels/strided.hpp"
+#include "device/kernels/gated.hpp"
 #include "doubles/gpu/machine.hpp"
 
 struct CUfunc_st {
@@ -55,7 +56,34 @@ CUresult launch(CUstream stream, unsigned blocks, const void* arguments) {
   });
 }
 
-std::array functions{CUfunc_st{"gpuwire_copy_one", launch<CopyOne>},
+CUresult launch_gated(CUstream stream, unsigned blocks, const void* arguments) {
+  return enqueue(stream,
+                 [blocks, gated = *static_cast<const Gated*>(arguments)](CUcontext context) {
+                   const auto word = [&](const Gate& gate) -> auto& {
+                     return word_at(reinterpret_cast<CUdeviceptr>(gate.word), context);
+                   };
+                   const std::span gates{gated.gates, gated.gate_count};
+                   if (!std::all_of(gates.begin(), gates.end(),
+                                    [&](const Gate& g) { return is_open(g, word(g)); }))
+                     return false;
+                   handle_label(gated);
+                   const StridedSegment* table = &gated.only;
+                   if (gated.table != nullptr)
+                     translate(table = gated.table, gated.segment_count * sizeof *table, context);
+                   std::vector<StridedSegment> segments{
+                       table, table + (gated.tiles > 0 ? gated.segment_count : 0)};
+                   for (StridedSegment& segment : segments) translate(segment, context);
+                   for (unsigned block = 0; block < blocks; ++block)
+                     work(gated, segments.data(), {block, 0, 1}, blocks);
+                   for (const Gate& gate : gates) {
+                     if (!gated.keeps_gates) word(gate).store(gate.next);
+                   }
+                   return true;
+                 });
+}
+
+std::array functions{CUfunc_st{"gpuwire_gated", launch_gated},
+                     CUfunc_st{"gpuwire_copy_one", launch<CopyOne>},
                      CUfunc_st{"gpuwire_copy_many", launch<CopyMany>},
                      CUfunc_st{"gpuwire_strided_one", launch<StridedOne>},
                      CUfunc_st{"gpuwire_strided_many", launch<StridedMany>}};

@@ -15,6 +15,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "doubles/gpu/controls.hpp"
 
@@ -26,6 +27,10 @@ struct CUctx_st {
   unsigned flags = CU_CTX_SCHED_YIELD;
 };
 
+struct CUgraph_st {
+  std::vector<std::function<bool(CUcontext)>> operations;
+};
+
 struct CUstream_st {
   struct Operation {
     /// False if it must wait, and be tried again.
@@ -34,6 +39,7 @@ struct CUstream_st {
   };
   CUcontext context;
   std::deque<Operation> queue;
+  CUgraph capture = nullptr;
 };
 
 extern "C" emulated::GpuControls emulated_gpu_controls;

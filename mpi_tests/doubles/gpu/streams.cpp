@@ -2,7 +2,9 @@
 #include <cstring>
 #include <random>
 #include <thread>
+#include <utility>
 
+#include "device/kernels/gated.hpp"
 #include "doubles/gpu/machine.hpp"
 
 namespace emulated {
@@ -51,6 +53,10 @@ CUstream new_stream(CUcontext context) {
 
 CUresult enqueue(CUstream stream, const std::function<bool(CUcontext)>& operation) {
   return in_context([&](Lock&, CUcontext context) {
+    if (CUgraph graph = resolve(stream, context)->capture) {
+      graph->operations.push_back(operation);
+      return CUDA_SUCCESS;
+    }
     static std::minstd_rand random{1};
     const auto due = Clock::now() + std::chrono::microseconds{10 + random() % 100};
     resolve(stream, context)->queue.push_back({[=] { return operation(context); }, due});
@@ -116,4 +122,50 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
   const CUresult result = cuMemcpyAsync(to, from, size, nullptr);
   return result != CUDA_SUCCESS ? result : cuStreamSynchronize(nullptr);
+}
+
+CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                             unsigned flags) {
+  const gw::kernel::Gate gate{nullptr, value, 0, flags == CU_STREAM_WAIT_VALUE_AND};
+  return enqueue(stream,
+                 [=](CUcontext context) { return is_open(gate, word_at(address, context)); });
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return in_context([&](Lock&, CUcontext context) {
+    *status = resolve(stream, context)->capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                                           : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  stream->capture = new CUgraph_st;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  *graph = std::exchange(stream->capture, nullptr);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* runnable, CUgraph graph, unsigned long long) {
+  *runnable = reinterpret_cast<CUgraphExec>(new CUgraph_st{*graph});
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream) {
+  for (const auto& operation : reinterpret_cast<CUgraph>(runnable)->operations) {
+    if (const CUresult result = enqueue(stream, operation)) return result;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  delete graph;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec runnable) {
+  return cuGraphDestroy(reinterpret_cast<CUgraph>(runnable));
 }

@@ -1,21 +1,26 @@
 // Entry points of the kernels. The library embeds them and loads them through the driver.
 #include <cuda/atomic>
 
-#include "device/kernels/strided.hpp"
+#include "device/kernels/gated.hpp"
 
 namespace gw::kernel {
 namespace {
 
+/// True for one thread of the last block to get here. All the grid's stores are then behind it.
+__device__ bool is_last(uint32_t* finished_blocks) {
+  __syncthreads();
+  if (threadIdx.x != 0) return false;
+  if (gridDim.x == 1) return true;
+  cuda::atomic_ref<uint32_t, cuda::thread_scope_device> finished{*finished_blocks};
+  if (finished.fetch_add(1, cuda::memory_order_acq_rel) + 1 != gridDim.x) return false;
+  finished.store(0, cuda::memory_order_relaxed);
+  return true;
+}
+
 /// Tells the CPU that the whole grid's stores are visible, some microseconds before a stream
 /// query or an event would.
 __device__ void raise(const Signal& signal) {
-  __syncthreads();
-  if (threadIdx.x != 0) return;
-  if (gridDim.x > 1) {
-    cuda::atomic_ref<uint32_t, cuda::thread_scope_device> finished{*signal.finished_blocks};
-    if (finished.fetch_add(1, cuda::memory_order_acq_rel) + 1 != gridDim.x) return;
-    finished.store(0, cuda::memory_order_relaxed);
-  }
+  if (!is_last(signal.finished_blocks)) return;
   // The GPU's L2 cache serves every reader of its memory, so there a device-wide fence is enough.
   if (signal.leaves_gpu) {
     cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
@@ -43,5 +48,25 @@ GW_KERNEL(gpuwire_copy_one, CopyOne)
 GW_KERNEL(gpuwire_copy_many, CopyMany)
 GW_KERNEL(gpuwire_strided_one, StridedOne)
 GW_KERNEL(gpuwire_strided_many, StridedMany)
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    gpuwire_gated(const __grid_constant__ Gated gated) {
+  if (threadIdx.x < gated.gate_count) {
+    const Gate& gate = gated.gates[threadIdx.x];
+    const cuda::atomic_ref<uint32_t, cuda::thread_scope_system> word{*gate.word};
+    while (!is_open(gate, word.load(cuda::memory_order_acquire))) {
+    }
+  }
+  __syncthreads();
+  // The last thread is the one least likely to have bytes to move.
+  if (blockIdx.x == 0 && threadIdx.x == kThreads - 1) handle_label(gated);
+  work(gated, gated.table != nullptr ? gated.table : &gated.only,
+       {blockIdx.x, threadIdx.x, kThreads}, gridDim.x);
+  if (!is_last(gated.finished_blocks) || gated.keeps_gates) return;
+  cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+  for (uint32_t i = 0; i < gated.gate_count; ++i) {
+    *static_cast<volatile uint32_t*>(gated.gates[i].word) = gated.gates[i].next;
+  }
+}
 
 }  // namespace gw::kernel

@@ -1,0 +1,270 @@
+// A 3-D heat solver with periodic edges, in three forms that give the same bits.
+//
+//   mpirun -n 4 gpuwire-run heat [CELLS_PER_AXIS [STEPS]]
+//
+// mpi    packs the faces by hand and passes GPU pointers to MPI, which the plugin serves
+// plan   exchanges the halo by a plan, while the interior is computed; the CPU never waits
+// graph  captures two steps of that form and replays them
+#include <cuda_runtime.h>
+#include <gpuwire/stream.hpp>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <vector>
+
+namespace {
+
+void check(cudaError_t result) {
+  if (result != cudaSuccess) throw std::runtime_error{cudaGetErrorString(result)};
+}
+
+/// Cells along each axis, or a place among them. The last axis is the fastest.
+struct Cells {
+  int at[3];
+  __host__ __device__ size_t count() const { return size_t(at[0]) * at[1] * at[2]; }
+  __host__ __device__ Cells padded() const { return {{at[0] + 2, at[1] + 2, at[2] + 2}}; }
+  __host__ __device__ size_t index(const Cells& p) const {
+    return (size_t(p.at[0]) * at[1] + p.at[1]) * at[2] + p.at[2];
+  }
+};
+
+__device__ void update(const double* u, double* next, Cells whole, Cells p) {
+  const size_t i = whole.index(p);
+  const size_t row = whole.at[2];
+  const size_t plane = row * whole.at[1];
+  next[i] = u[i] + 0.125 * (u[i - 1] + u[i + 1] + u[i - row] + u[i + row] + u[i - plane] +
+                            u[i + plane] - 6 * u[i]);
+}
+
+/// The cells that need no ghost cell.
+__global__ void update_interior(const double* u, double* next, int n) {
+  const int z = blockIdx.x * blockDim.x + threadIdx.x + 2;
+  const int y = blockIdx.y * blockDim.y + threadIdx.y + 2;
+  for (int x = blockIdx.z * 4 + 2; x < min(n, blockIdx.z * 4 + 6) && y < n && z < n; ++x) {
+    update(u, next, {{n + 2, n + 2, n + 2}}, {{x, y, z}});
+  }
+}
+
+/// This thread's cell on face blockIdx.y, `depth` cells in from the ghost layer.
+__device__ Cells face_cell(int n, int depth) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  const int across = blockIdx.y % 2 == 0 ? depth : n + 1 - depth;
+  const int a = i / n + 1;
+  const int b = i % n + 1;
+  return blockIdx.y / 2 == 0   ? Cells{{across, a, b}}
+         : blockIdx.y / 2 == 1 ? Cells{{a, across, b}}
+                               : Cells{{a, b, across}};
+}
+
+__global__ void update_faces(const double* u, double* next, int n) {
+  if (blockIdx.x * blockDim.x + threadIdx.x < n * n)
+    update(u, next, {{n + 2, n + 2, n + 2}}, face_cell(n, 1));
+}
+
+__global__ void copy_faces(double* u, double* faces, int n, bool pack) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n * n) return;
+  double& cell = u[Cells{{n + 2, n + 2, n + 2}}.index(face_cell(n, pack ? 1 : 0))];
+  double& packed = faces[blockIdx.y * n * n + i];
+  (pack ? packed : cell) = pack ? cell : packed;
+}
+
+double first_value(int x, int y, int z) { return (x * 7 + y * 13 + z * 29) % 64; }
+
+class Solver {
+ public:
+  Solver(MPI_Comm grid, int n) : grid_{grid}, n_{n}, whole_{Cells{{n, n, n}}.padded()} {
+    std::array<int, 3> periodic{};
+    MPI_Cart_get(grid, 3, ranks_.at, periodic.data(), place_.at);
+    check(cudaStreamCreate(&stream_));
+    for (double*& field : u_) check(cudaMalloc(&field, whole_.count() * sizeof(double)));
+    check(cudaMalloc(&faces_, 12 * sizeof(double) * n * n));
+  }
+
+  void step_by_mpi(int from) {
+    const int face = n_ * n_;
+    double* incoming = faces_ + 6 * face;
+    copy_faces<<<face_blocks(), 256, 0, stream_>>>(u_[from], faces_, n_, true);
+    check(cudaStreamSynchronize(stream_));
+    interior(from);
+    std::array<MPI_Request, 12> requests{};
+    for (int side = 0; side < 6; ++side) {
+      int neighbours[2];
+      MPI_Cart_shift(grid_, side / 2, 1, &neighbours[0], &neighbours[1]);
+      MPI_Irecv(incoming + side * face, face, MPI_DOUBLE, neighbours[side % 2], side ^ 1, grid_,
+                &requests[side]);
+      MPI_Isend(faces_ + side * face, face, MPI_DOUBLE, neighbours[side % 2], side, grid_,
+                &requests[6 + side]);
+    }
+    MPI_Waitall(12, requests.data(), MPI_STATUSES_IGNORE);
+    copy_faces<<<face_blocks(), 256, 0, stream_>>>(u_[from], incoming, n_, false);
+    faces(from);
+  }
+
+  gpuwire::Plan plan_for(const gpuwire::Context& context, int from) {
+    void* field = u_[from];
+    return {context, grid_, {{n_, n_, n_}, 1, 0, MPI_DOUBLE, 1, &field}};
+  }
+
+  void step_by_plan(const gpuwire::Plan& plan, int from) {
+    plan.start(stream_);
+    interior(from);
+    plan.finish(stream_);
+    faces(from);
+  }
+
+  cudaGraphExec_t capture(const std::function<void()>& work) {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t runnable = nullptr;
+    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
+    work();
+    check(cudaStreamEndCapture(stream_, &graph));
+    check(cudaGraphInstantiate(&runnable, graph));
+    check(cudaGraphDestroy(graph));
+    return runnable;
+  }
+  void launch(cudaGraphExec_t graph) { check(cudaGraphLaunch(graph, stream_)); }
+
+  /// Runs from the first values. Returns the field, and the microseconds for each step.
+  std::pair<std::vector<double>, double> run(int steps, const std::function<void()>& two_steps) {
+    std::vector<double> field(whole_.count());
+    each_cell([&](size_t i, Cells global) {
+      field[i] = first_value(global.at[0], global.at[1], global.at[2]);
+    });
+    check(cudaMemcpy(u_[0], field.data(), field.size() * sizeof(double), cudaMemcpyHostToDevice));
+    two_steps();
+    check(cudaStreamSynchronize(stream_));
+    MPI_Barrier(grid_);
+    const double start = MPI_Wtime();
+    for (int step = 2; step < steps; step += 2) two_steps();
+    check(cudaStreamSynchronize(stream_));
+    const double time = (MPI_Wtime() - start) * 1e6 / (steps - 2);
+    check(cudaMemcpy(field.data(), u_[0], field.size() * sizeof(double), cudaMemcpyDeviceToHost));
+    return {field, time};
+  }
+
+  /// Compares with the whole grid, solved by this rank alone.
+  bool is_right(const std::vector<double>& field, int steps);
+
+ private:
+  dim3 face_blocks() const { return dim3((n_ * n_ + 255) / 256, 6); }
+  void interior(int from) {
+    update_interior<<<dim3((n_ + 61) / 64, (n_ + 1) / 4, (n_ + 1) / 4), dim3(64, 4), 0, stream_>>>(
+        u_[from], u_[1 - from], n_);
+  }
+  void faces(int from) {
+    update_faces<<<face_blocks(), 256, 0, stream_>>>(u_[from], u_[1 - from], n_);
+  }
+
+  void each_cell(const std::function<void(size_t, Cells)>& visit) const {
+    for (int i = 0; i < n_ * n_ * n_; ++i) {
+      const int x = i / n_ / n_, y = i / n_ % n_, z = i % n_;
+      visit(whole_.index({{x + 1, y + 1, z + 1}}),
+            {{place_.at[0] * n_ + x, place_.at[1] * n_ + y, place_.at[2] * n_ + z}});
+    }
+  }
+
+  MPI_Comm grid_;
+  int n_;
+  Cells whole_;
+  Cells ranks_{};
+  Cells place_{};
+  cudaStream_t stream_ = nullptr;
+  std::array<double*, 2> u_{};
+  double* faces_ = nullptr;
+};
+
+__global__ void update_alone(const double* u, double* next, Cells all) {
+  const size_t i = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (i >= all.count()) return;
+  const auto beside = [&](int axis, int step) {
+    Cells p{{int(i / all.at[2] / all.at[1]), int(i / all.at[2] % all.at[1]), int(i % all.at[2])}};
+    p.at[axis] = (p.at[axis] + step + all.at[axis]) % all.at[axis];
+    return u[all.index(p)];
+  };
+  next[i] = u[i] + 0.125 * (beside(2, -1) + beside(2, 1) + beside(1, -1) + beside(1, 1) +
+                            beside(0, -1) + beside(0, 1) - 6 * u[i]);
+}
+
+bool Solver::is_right(const std::vector<double>& field, int steps) {
+  const Cells all{{ranks_.at[0] * n_, ranks_.at[1] * n_, ranks_.at[2] * n_}};
+  std::vector<double> values(all.count());
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = first_value(int(i / all.at[2] / all.at[1]), int(i / all.at[2] % all.at[1]),
+                            int(i % all.at[2]));
+  }
+  const size_t size = values.size() * sizeof(double);
+  std::array<double*, 2> u{};
+  for (double*& copy : u) check(cudaMalloc(&copy, size));
+  check(cudaMemcpy(u[0], values.data(), size, cudaMemcpyHostToDevice));
+  for (int step = 0; step < steps; ++step)
+    update_alone<<<(values.size() + 255) / 256, 256>>>(u[step % 2], u[1 - step % 2], all);
+  check(cudaMemcpy(values.data(), u[0], size, cudaMemcpyDeviceToHost));
+  for (double* copy : u) check(cudaFree(copy));
+  bool right = true;
+  each_cell(
+      [&](size_t i, Cells global) { right = right && field[i] == values[all.index(global)]; });
+  return right;
+}
+
+bool solve(MPI_Comm grid, int rank, int n, int steps) {
+  const gpuwire::Context context{grid};
+  Solver solver{grid, n};
+  const std::array plans{solver.plan_for(context, 0), solver.plan_for(context, 1)};
+  const auto by_mpi = [&] {
+    for (const int from : {0, 1}) solver.step_by_mpi(from);
+  };
+  const auto by_plan = [&] {
+    for (const int from : {0, 1}) solver.step_by_plan(plans[from], from);
+  };
+  // The plan goes first, so that CUDA loads the kernels while an exchange is waiting.
+  const auto plan = solver.run(steps, by_plan);
+  const auto mpi = solver.run(steps, by_mpi);
+  cudaGraphExec_t two_steps = solver.capture(by_plan);
+  const auto graph = solver.run(steps, [&] { solver.launch(two_steps); });
+  check(cudaGraphExecDestroy(two_steps));
+  for (const gpuwire::Plan& each : plans) each.check();
+  if (rank == 0)
+    std::printf("heat,mpi,%.2f\nheat,plan,%.2f\nheat,graph,%.2f\n", mpi.second, plan.second,
+                graph.second);
+  return solver.is_right(mpi.first, steps) && plan.first == graph.first &&
+         solver.is_right(plan.first, steps);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  int level = 0;
+  int rank = 0;
+  int ranks = 0;
+  int gpus = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  const int n = argc > 1 ? std::atoi(argv[1]) : 128;
+  const int steps = argc > 2 ? std::atoi(argv[2]) : 200;
+  int status = 0;
+  if (n < 4 || n > 1000 || steps < 4 || steps % 2 != 0) {
+    if (rank == 0)
+      std::fprintf(stderr, "heat: give 4 to 1000 cells, and an even number of steps from 4.\n");
+    status = 2;
+  } else if (cudaGetDeviceCount(&gpus) != cudaSuccess || gpus == 0) {
+    if (rank == 0) std::puts("heat: skipped, because there is no GPU.");
+    status = 77;
+  } else {
+    check(cudaSetDevice(rank % gpus));
+    std::array shape{0, 0, 0};
+    MPI_Comm grid = MPI_COMM_NULL;
+    MPI_Dims_create(ranks, 3, shape.data());
+    MPI_Cart_create(MPI_COMM_WORLD, 3, shape.data(), std::array{1, 1, 1}.data(), 0, &grid);
+    if (!solve(grid, rank, n, steps)) {
+      std::fprintf(stderr, "heat: rank %d has a wrong result.\n", rank);
+      status = 1;
+    }
+    MPI_Comm_free(&grid);
+  }
+  MPI_Finalize();
+  return status;
+}

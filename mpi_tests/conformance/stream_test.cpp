@@ -1,0 +1,267 @@
+// Queues and plans, over every setup. The ranks form a ring.
+#include <gpuwire/stream.hpp>
+
+#include <deque>
+#include <thread>
+
+#include "device/driver.hpp"
+#include "support/random_type.hpp"
+#include "support/setups.hpp"
+
+namespace gw::test {
+namespace {
+
+#define GW_GRAPH_FUNCTIONS(X) \
+  X(cuStreamBeginCapture)     \
+  X(cuStreamEndCapture)       \
+  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
+
+struct Graphs {
+  Graphs() {
+    const SharedLibrary library{"libcuda.so.1"};
+    GW_GRAPH_FUNCTIONS(GW_BIND_FUNCTION)
+  }
+  GW_GRAPH_FUNCTIONS(GW_DECLARE_FUNCTION)
+};
+
+class Stream {
+ public:
+  Stream() { GW_CU(cuStreamCreateWithPriority, &stream_, CU_STREAM_NON_BLOCKING, 0); }
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream() { GW_CU_WARN(cuStreamDestroy, stream_); }
+
+  operator CUstream() const { return stream_; }
+  void copy(const Block& to, const Block& from) const {
+    GW_CU(cuMemcpyAsync, to.range().begin(), from.range().begin(), to.size(), stream_);
+  }
+  void synchronize() const { GW_CU(cuStreamSynchronize, stream_); }
+
+ private:
+  CUstream stream_ = nullptr;
+};
+
+int next() { return (rank() + 1) % ranks(); }
+int previous() { return (rank() + ranks() - 1) % ranks(); }
+int behind(int steps) { return ((rank() - steps) % ranks() + ranks()) % ranks(); }
+
+class Streams : public SetupTest {
+ protected:
+  void SetUp() override {
+    SKIP_WITHOUT_GPU();
+    if (emulated::GpuControls* gpu = emulated::gpu_controls()) gpu->orders_remote_writes = true;
+    SetupTest::SetUp();
+  }
+
+  static std::vector<gpuwire_transfer> ring(const Block& out, const Block& in) {
+    return {{GPUWIRE_RECEIVE, previous(), in.data(), in.size()},
+            {GPUWIRE_SEND, next(), out.data(), out.size()}};
+  }
+  gpuwire::Plan ring_plan(const Block& out, const Block& in) const {
+    return {context(),
+            {{GPUWIRE_SEND, next(), out.data(), out.size(), MPI_BYTE},
+             {GPUWIRE_RECEIVE, previous(), in.data(), in.size(), MPI_BYTE}}};
+  }
+};
+
+TEST_P(Streams, ARingOfAnySizeDoesNotDeadlock) {
+  const gpuwire::Queue queue{context(), {next()}};
+  EXPECT_EQ(route_name(queue.route(previous())), GetParam().gpu_to_gpu);
+  const Stream stream;
+  // With small slots, a few MiB are already many times what a pipe holds.
+  const size_t large = GetParam().settings.empty() ? 21 * MiB : 3 * MiB;
+  for (const size_t size : {size_t{0}, size_t{1}, 70 * KiB + 3, large + 5}) {
+    Block out{kDevice, size, 1};
+    const Block in{GPUWIRE_MEMORY_POOL, size, 4};
+    queue.group(ring(out.fill(size + rank()), in), stream);
+    stream.synchronize();
+    queue.check();
+    EXPECT_TRUE(in.holds(size + previous()));
+  }
+}
+
+TEST_P(Streams, ASlowProducerNeedsNoHostSynchronization) {
+  const gpuwire::Queue queue{context(), {next()}};
+  const Stream stream;
+  const Owned word = runtime::allocate(GPUWIRE_MEMORY_PINNED, 4);
+  std::atomic<uint32_t>& go = *new (word.get()) std::atomic<uint32_t>{0};
+  Block source{kDevice, 100 * KiB};
+  const Block out{kDevice, source.size()};
+  const Block in{kDevice, source.size()};
+  const Block result{kDevice, source.size()};
+  source.fill(rank());
+  const gpuwire::Memory spare = context().alloc(8);
+  GW_CU(cuStreamWaitValue32, stream, address_of(&go), 1, CU_STREAM_WAIT_VALUE_GEQ);
+  stream.copy(out, source);
+  queue.group(ring(out, in), stream);
+  stream.copy(result, in);
+  EXPECT_EQ(driver().cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
+  const std::jthread producer{[&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds{20 * rank()});
+    go = 1;
+  }};
+  runtime::allocate(kDevice, 1 * MiB);  // Its free waits for the whole GPU, inside the driver.
+  stream.synchronize();
+  EXPECT_TRUE(result.holds(previous()));
+}
+
+TEST_P(Streams, ChunksOnManyStreamsFromARankThatRunsAhead) {
+  const gpuwire::Queue queue{context(), {next()}};
+  const std::array<Stream, 40> streams;
+  Block block{kDevice, 40 * 41 / 2 * 101};
+  block.fill(rank());
+  barrier();
+  if (rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds{30});
+  std::byte* chunk = block.data();
+  for (size_t i = 0; i < streams.size(); chunk += ++i * 101) {
+    if (rank() == 0) queue.send(chunk, (i + 1) * 101, 1, streams[i]);
+    if (rank() == 1) queue.recv(chunk, (i + 1) * 101, 0, streams[i]);
+  }
+  for (const Stream& stream : streams) stream.synchronize();
+  EXPECT_TRUE(block.holds(rank() == 1 ? 0 : rank()));
+}
+
+TEST_P(Streams, AMismatchIsReportedAndReleasesEveryStream) {
+  for (const size_t size : {size_t{8}, 2 * MiB}) {
+    const gpuwire::Queue queue{context(), {next()}};
+    const Stream stream;
+    const Block block{kDevice, size + 1};
+    // Nobody sends what the first receive waits for, unless the failure reaches it.
+    if (rank() == 0) queue.send(block.data(), size, 1, stream);
+    if (rank() != 1) queue.recv(block.data(), 1, next(), stream);
+    barrier();
+    if (rank() == 1) queue.recv(block.data(), size + 1, 0, stream);
+    stream.synchronize();
+    EXPECT_TRUE(fails(rank() == 1 ? GPUWIRE_ERR_TRUNCATED : GPUWIRE_ERR_PEER,
+                      rank() == 1 ? "rank 0 differs in size" : "has failed",
+                      [&] { queue.check(); }));
+  }
+}
+
+TEST_P(Streams, APlanOfRandomTypes) {
+  std::mt19937_64 random{5};
+  std::deque<TypedBlock> blocks;
+  std::vector<std::unique_ptr<Type>> types;
+  std::vector<gpuwire_piece> pieces;
+  for (int i = 0; i < 12; ++i) {
+    const MPI_Datatype type = *types.emplace_back(
+        new Type{random_type(random, i % 4)});  // NOLINT(modernize-make-unique): not movable.
+    const int shift = i % 3;
+    pieces.push_back(
+        {GPUWIRE_SEND, behind(-shift), blocks.emplace_back(kDevice, type, 3, i).origin(), 3, type});
+    pieces.push_back({GPUWIRE_RECEIVE, behind(shift),
+                      blocks.emplace_back(kDevice, type, 3, 99).origin(), 3, type});
+  }
+  const gpuwire::Plan plan{context(), pieces};
+  EXPECT_EQ(route_name(plan.route(next())), GetParam().gpu_to_gpu);
+  const Stream stream;
+  plan.start(stream);
+  plan.finish(stream);
+  stream.synchronize();
+  for (size_t i = 0; i < blocks.size(); i += 2)
+    EXPECT_TRUE(blocks[i + 1].holds(blocks[i].packed()));
+}
+
+TEST_P(Streams, AGraphReplaysAStep) {
+  const int steps =
+      std::getenv("TEST_STEPS") != nullptr ? std::stoi(std::getenv("TEST_STEPS")) : 41;
+  Block out{kDevice, 1000};
+  const Block in{kDevice, out.size()};
+  const gpuwire::Plan plan = ring_plan(out.fill(rank()), in);
+  const Stream stream;
+  const Graphs cuda;
+  CUgraph graph = nullptr;
+  CUgraphExec runnable = nullptr;
+  ASSERT_EQ(cuda.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
+  plan.start(stream);
+  plan.finish(stream);
+  stream.copy(out, in);
+  ASSERT_EQ(cuda.cuStreamEndCapture(stream, &graph), CUDA_SUCCESS);
+  ASSERT_EQ(cuda.cuGraphInstantiateWithFlags(&runnable, graph, 0), CUDA_SUCCESS);
+  for (int step = 0; step < steps; ++step)
+    ASSERT_EQ(cuda.cuGraphLaunch(runnable, stream), CUDA_SUCCESS);
+  stream.synchronize();
+  plan.check();
+  EXPECT_TRUE(in.holds(behind(steps)));
+  cuda.cuGraphExecDestroy(runnable);
+  cuda.cuGraphDestroy(graph);
+}
+
+TEST_P(Streams, BadInputFailsOnAllRanksAndNamesThePiece) {
+  const Block out{kDevice, 100};
+  const Block in{kDevice, rank() == 1 ? size_t{99} : 100};
+  EXPECT_TRUE(fails(
+      GPUWIRE_ERR_ARGUMENT,
+      "rank 1: the plans disagree: piece 1 here receives 99 bytes, but piece 0 of rank 0 sends 100",
+      [&] { ring_plan(out, in); }));
+  const Block host{rank() == 1 ? kPageable : kDevice, 100};
+  EXPECT_TRUE(fails(GPUWIRE_ERR_ARGUMENT, "rank 1: piece 1: the buffer is pageable",
+                    [&] { ring_plan(out, host); }));
+  const gpuwire::Queue queue{context(), {next()}};
+  EXPECT_TRUE(fails(GPUWIRE_ERR_ARGUMENT, "not a peer",
+                    [&] { queue.send(out.data(), 1, rank(), nullptr); }));
+  EXPECT_TRUE(fails(GPUWIRE_ERR_ARGUMENT, "past the end",
+                    [&] { queue.send(out.data(), 4 * MiB, next(), nullptr); }));
+  EXPECT_TRUE(fails(GPUWIRE_ERR_ARGUMENT, "no step", [&] { ring_plan(out, out).finish(nullptr); }));
+}
+
+/// Every cell holds its place in the whole grid, so a ghost cell shows where it came from.
+TEST_P(Streams, HalosInOneToThreeDimensions) {
+  for (const auto& [dimensions, width, corners] :
+       {std::tuple{1, 3, 0}, {2, 2, 0}, {3, 1, 1}, {3, 2, 1}}) {
+    std::array<int, 3> shape{0, dimensions > 1 ? 0 : 1, dimensions > 2 ? 0 : 1};
+    const std::array periodic{1, 0, 1};
+    std::array<int, 3> place{};
+    MPI_Comm cartesian = MPI_COMM_NULL;
+    MPI_Dims_create(ranks(), dimensions, shape.data());
+    MPI_Cart_create(MPI_COMM_WORLD, dimensions, shape.data(), periodic.data(), 1, &cartesian);
+    MPI_Cart_coords(cartesian, rank_in(cartesian), dimensions, place.data());
+    const std::array cells{5, dimensions > 1 ? 4 : 1, dimensions > 2 ? 3 : 1};
+    const std::array pad{width, dimensions > 1 ? width : 0, dimensions > 2 ? width : 0};
+    const auto field = [&, corners = corners](int number, bool with_ghosts) {
+      std::vector<int> values;
+      for (int x = -pad[0]; x < cells[0] + pad[0]; ++x) {
+        for (int y = -pad[1]; y < cells[1] + pad[1]; ++y) {
+          for (int z = -pad[2]; z < cells[2] + pad[2]; ++z) {
+            int value = number;
+            int outside = 0;
+            bool exists = true;
+            for (int axis = 0; axis < 3; ++axis) {
+              const int local = std::array{x, y, z}[axis];
+              const int length = cells[axis] * shape[axis];
+              const int global = place[axis] * cells[axis] + local;
+              outside += local < 0 || local >= cells[axis] ? 1 : 0;
+              exists = exists && (periodic[axis] != 0 || (global >= 0 && global < length));
+              value = value * 100 + (global + length) % length;
+            }
+            values.push_back(
+                outside == 0 || (with_ghosts && exists && (outside == 1 || corners != 0)) ? value
+                                                                                          : -1);
+          }
+        }
+      }
+      return values;
+    };
+    const size_t size = field(0, false).size() * sizeof(int);
+    const std::array blocks{Block{kDevice, size}, Block{kDevice, size}};
+    const std::array<void*, 2> fields{blocks[0].data(), blocks[1].data()};
+    for (const int i : {0, 1}) runtime::copy(fields[i], field(i, false).data(), size);
+    const gpuwire::Plan plan{
+        context(), cartesian, {{5, 4, 3}, width, corners, MPI_INT, 2, fields.data()}};
+    const Stream stream;
+    plan.start(stream);
+    plan.finish(stream);
+    stream.synchronize();
+    for (const int i : {0, 1}) {
+      std::vector<int> actual(size / sizeof(int));
+      runtime::copy(actual.data(), fields[i], size);
+      EXPECT_EQ(actual, field(i, true)) << dimensions << " dimensions";
+    }
+    MPI_Comm_free(&cartesian);
+  }
+}
+
+INSTANTIATE_FOR_ALL_SETUPS(Streams);
+
+}  // namespace
+}  // namespace gw::test

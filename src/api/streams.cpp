@@ -1,0 +1,139 @@
+// Queues and plans.
+#include "api/call.hpp"
+#include "exchange/halo.hpp"
+#include "exchange/plan.hpp"
+#include "exchange/queue.hpp"
+
+namespace gw {
+
+/// The session owns the object, so that MPI_Finalize can close it.
+template <class T>
+struct Handle {
+  gpuwire_context context;
+  std::weak_ptr<T> object;
+};
+
+}  // namespace gw
+
+struct gpuwire_queue_s : gw::Handle<gw::Queue> {};
+struct gpuwire_plan_s : gw::Handle<gw::Plan> {};
+
+namespace gw {
+namespace {
+
+template <class T>
+std::shared_ptr<T> object_of(Handle<T>* handle) {
+  if (auto object = required(handle, "handle").object.lock()) return object;
+  throw Error{GPUWIRE_ERR_ARGUMENT, "its context has been closed."};
+}
+
+template <class T, class Opaque, class Argument>
+void create(gpuwire_context context, Opaque** result, const Argument& argument) {
+  required(result, "handle") = nullptr;
+  Session& session = session_of(context);
+  if (!session.attendant) session.attendant.emplace();
+  auto object = std::make_shared<T>(session.engine, *session.attendant, argument);
+  session.pipeworks.emplace_back(object, &object->pipework());
+  *result = new Opaque{{context, object}};
+}
+
+template <class Opaque>
+void destroy(Opaque* handle) {
+  const std::unique_ptr<Opaque> owner{handle};
+  const auto object = handle != nullptr ? handle->object.lock() : nullptr;
+  if (!object) return;
+  session_of(handle->context).pipeworks.remove_if([&](const auto& p) {
+    return p.get() == &object->pipework();
+  });
+  object->pipework().close();
+}
+
+template <class T>
+std::span<const T> list_of(const T* items, size_t count) {
+  return {count > 0 ? &required(items, "list") : nullptr, count};
+}
+
+}  // namespace
+}  // namespace gw
+
+using namespace gw;
+
+gpuwire_result gpuwire_queue_create(gpuwire_context context, size_t count, const int* peers,
+                                    gpuwire_queue* queue) {
+  return guarded(__func__, [&] { create<Queue>(context, queue, list_of(peers, count)); });
+}
+
+gpuwire_result gpuwire_queue_destroy(gpuwire_queue queue) {
+  return guarded(__func__, [&] { destroy(queue); });
+}
+
+gpuwire_result gpuwire_queue_send(gpuwire_queue queue, const void* buffer, size_t size, int dest,
+                                  gpuwire_stream stream) {
+  const gpuwire_transfer transfer{GPUWIRE_SEND, dest, pointer_to(address_of(buffer)), size};
+  return guarded(__func__, [&] { object_of(queue)->enqueue({&transfer, 1}, stream); });
+}
+
+gpuwire_result gpuwire_queue_recv(gpuwire_queue queue, void* buffer, size_t size, int source,
+                                  gpuwire_stream stream) {
+  const gpuwire_transfer transfer{GPUWIRE_RECEIVE, source, buffer, size};
+  return guarded(__func__, [&] { object_of(queue)->enqueue({&transfer, 1}, stream); });
+}
+
+gpuwire_result gpuwire_queue_group(gpuwire_queue queue, size_t count,
+                                   const gpuwire_transfer* transfers, gpuwire_stream stream) {
+  return guarded(__func__, [&] { object_of(queue)->enqueue(list_of(transfers, count), stream); });
+}
+
+gpuwire_result gpuwire_queue_check(gpuwire_queue queue) {
+  return guarded(__func__, [&] { object_of(queue)->pipework().check(); });
+}
+
+gpuwire_result gpuwire_queue_route(gpuwire_queue queue, int peer, gpuwire_route* route) {
+  return guarded(__func__, [&] {
+    required(route, "route") = object_of(queue)->pipework().peer(peer).route.described();
+  });
+}
+
+gpuwire_result gpuwire_plan_create(gpuwire_context context, size_t count,
+                                   const gpuwire_piece* pieces, gpuwire_plan* plan) {
+  return guarded(__func__, [&] {
+    create<Plan>(context, plan, [&] {
+      const auto list = list_of(pieces, count);
+      return std::vector(list.begin(), list.end());
+    });
+  });
+}
+
+gpuwire_result gpuwire_plan_create_halo(gpuwire_context context, MPI_Comm cartesian,
+                                        const gpuwire_grid* grid, gpuwire_plan* plan) {
+  return guarded(__func__, [&] {
+    std::optional<Halo> halo;
+    create<Plan>(context, plan, [&] {
+      return halo
+          .emplace(cartesian, session_of(context).engine.comm().get(), required(grid, "grid"))
+          .pieces();
+    });
+  });
+}
+
+gpuwire_result gpuwire_plan_destroy(gpuwire_plan plan) {
+  return guarded(__func__, [&] { destroy(plan); });
+}
+
+gpuwire_result gpuwire_plan_start(gpuwire_plan plan, gpuwire_stream stream) {
+  return guarded(__func__, [&] { object_of(plan)->start(stream); });
+}
+
+gpuwire_result gpuwire_plan_finish(gpuwire_plan plan, gpuwire_stream stream) {
+  return guarded(__func__, [&] { object_of(plan)->finish(stream); });
+}
+
+gpuwire_result gpuwire_plan_check(gpuwire_plan plan) {
+  return guarded(__func__, [&] { object_of(plan)->pipework().check(); });
+}
+
+gpuwire_result gpuwire_plan_route(gpuwire_plan plan, int peer, gpuwire_route* route) {
+  return guarded(__func__, [&] {
+    required(route, "route") = object_of(plan)->pipework().peer(peer).route.described();
+  });
+}

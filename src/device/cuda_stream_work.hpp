@@ -1,0 +1,28 @@
+#pragma once
+
+#include "device/context.hpp"
+#include "device/stream_work.hpp"
+
+namespace gw {
+
+class CudaStreamWork final : public StreamWork {
+ public:
+  /// The context must be current. Loads the kernel now: a lazy load could wait for the GPU to
+  /// drain.
+  CudaStreamWork(Gpu& gpu, const ContextLife& life, CUmodule module);
+
+  void enqueue(void* stream, const kernel::Gated& gated, bool spin) override;
+  void enqueue(void* stream, const kernel::Gated& gated, const Copy& copy) override;
+  bool is_capturing(void* stream) override;
+  Owned upload(std::span<const std::byte> bytes) override;
+  void synchronize() override;
+
+ private:
+  void launch(CUstream stream, kernel::Gated gated, uint32_t most_blocks);
+
+  Gpu& gpu_;
+  const ContextLife& life_;
+  CUfunction function_ = nullptr;
+};
+
+}  // namespace gw

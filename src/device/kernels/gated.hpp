@@ -1,0 +1,72 @@
+// A copy that waits for words in host memory, and sets them when it is done. All of it is queued
+// up front, so that only a plain store, from a peer's GPU or from a CPU, is needed to release it.
+#pragma once
+
+#include "device/kernels/strided.hpp"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not available in device code.
+namespace gw::kernel {
+
+inline constexpr unsigned kMostGates = 26;
+
+struct Gate {
+  uint32_t* word;
+  uint32_t value;  ///< Open once the word has reached this; with `by_bits`, once it has this bit.
+  uint32_t next;   ///< Stored in the word after the copy.
+  bool by_bits;
+};
+
+GW_DEVICE bool is_open(const Gate& gate, uint32_t word) {
+  return gate.by_bits ? (word & gate.value) != 0 : static_cast<int32_t>(word - gate.value) >= 0;
+}
+
+/// What a sender says about the bytes in a slot.
+struct Label {
+  uint32_t message;  ///< Stands for the size of the whole message.
+  uint32_t length;
+};
+
+struct Gated {
+  uint32_t* finished_blocks;
+  const StridedSegment* table;  ///< Null if there is at most one segment, which is then `only`.
+  uint32_t segment_count;
+  uint32_t tiles;
+  uint32_t gate_count;
+  bool keeps_gates;  ///< Only waits and checks.
+  Label* label;      ///< Written if there is no `mismatch`; otherwise compared. May be null.
+  Label expected;
+  uint32_t* mismatch;  ///< Set to `culprit` if the label differs.
+  uint32_t culprit;
+  StridedSegment only;
+  Gate gates[kMostGates];
+};
+
+/// Each block takes every `blocks`-th tile.
+GW_DEVICE void work(const Gated& gated, const StridedSegment* table, Thread thread,
+                    unsigned blocks) {
+  for (unsigned tile = thread.block; tile < gated.tiles; tile += blocks) {
+    unsigned low = 0;
+    for (unsigned high = gated.segment_count - 1; low < high;) {
+      const unsigned middle = (low + high + 1) / 2;
+      if (table[middle].first_block <= tile) {
+        low = middle;
+      } else {
+        high = middle - 1;
+      }
+    }
+    work(table[low], {tile, thread.index, thread.count});
+  }
+}
+
+/// For one thread, once the gates are open.
+GW_DEVICE void handle_label(const Gated& gated) {
+  if (gated.label == nullptr) return;
+  if (gated.mismatch == nullptr) {
+    *gated.label = gated.expected;
+  } else if (static_cast<volatile Label*>(gated.label)->message != gated.expected.message) {
+    *gated.mismatch = gated.culprit;
+  }
+}
+
+}  // namespace gw::kernel
+// NOLINTEND(modernize-avoid-c-arrays)

@@ -1,0 +1,61 @@
+// A pipe carries bytes one way between two ranks, through a few slots. Each slot has a word in
+// host memory that says whose turn it is.
+#pragma once
+
+#include <atomic>
+
+#include "base/units.hpp"
+#include "device/kernels/gated.hpp"
+
+namespace gw {
+
+struct alignas(64) SlotState {
+  uint32_t turn;
+  kernel::Label label;
+};
+
+enum class Turns : uint8_t {
+  counted,      ///< The word rises for ever, so the uses of a slot may be on any streams.
+  alternating,  ///< The word has two values, so the same work can be replayed by a graph.
+};
+
+struct Pipe {
+  static constexpr uint32_t kFree = 1;
+  static constexpr uint32_t kFull = 2;
+
+  Turns turns = Turns::counted;
+  SlotState* states = nullptr;
+  std::byte* slots = nullptr;
+  size_t slot_size = 0;
+  size_t slot_count = 0;
+  std::atomic<uint64_t> uses{0};  ///< Queued on the GPU by this rank.
+
+  SlotState& state(uint64_t use) const { return states[use % slot_count]; }
+  std::byte* slot(uint64_t use) const { return slots + use % slot_count * slot_size; }
+
+  /// For the end that fills the slot, or the one that empties it.
+  kernel::Gate gate(uint64_t use, bool fills) const {
+    uint32_t* word = &state(use).turn;
+    if (turns == Turns::alternating)
+      return {word, fills ? kFree : kFull, fills ? kFull : kFree, true};
+    const auto value = static_cast<uint32_t>(2 * (use / slot_count) + (fills ? 0 : 1));
+    return {word, value, value + 1, false};
+  }
+
+  /// Opens every gate that has been queued. The GPU closes them again, so call it repeatedly.
+  void force_open() const {
+    const uint32_t value = turns == Turns::alternating ? kFree | kFull : gate(uses, false).next;
+    for (size_t i = 0; i < slot_count; ++i) std::atomic_ref{states[i].turn}.store(value);
+  }
+};
+
+/// For a CPU that takes the place of a GPU.
+inline bool is_open(const kernel::Gate& gate) {
+  return kernel::is_open(gate, std::atomic_ref{*gate.word}.load(std::memory_order_acquire));
+}
+
+inline void pass(const kernel::Gate& gate) {
+  std::atomic_ref{*gate.word}.store(gate.next, std::memory_order_release);
+}
+
+}  // namespace gw
