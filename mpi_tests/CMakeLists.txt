@@ -79,7 +79,11 @@ endif()
 
 if(GPUWIRE_HAVE_VERBS)
   gpuwire_suite(hca library_tests SOFT_HCA RANKS 2 FILTER "Hca.*")
-  gpuwire_suite(verbs_transfer library_tests SOFT_HCA RANKS 2 FILTER "All/*/verbs_*-*Huge*")
+  gpuwire_suite(verbs_transfer library_tests SOFT_HCA RANKS 2 FILTER "All/*/verbs_*-*Huge*:*Streams*rdma")
+  # The software HCA reaches GPU memory through a stream, which a real GPU may put behind a wait.
+  if(GPUWIRE_HAVE_CUDA)
+    gpuwire_suite(verbs_streams library_tests SOFT_HCA EMULATED RANKS 2 FILTER "All/Streams.*/verbs_rdma")
+  endif()
   gpuwire_suite(verbs_traffic library_tests SOFT_HCA RANKS 5 FILTER "All/Traffic.*/verbs_*")
   gpuwire_suite(scaling library_tests SOFT_HCA NO_GPU RANKS 8 64 FILTER "Scaling.*")
 

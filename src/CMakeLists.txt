@@ -61,3 +61,8 @@ set_target_properties(gpuwire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${
 
 add_subdirectory(plugin)
 add_subdirectory(tools)
+
+# Hidden visibility alone would still export the standard library's templates.
+foreach(library gpuwire gpuwire_mpi)
+  target_link_options(${library} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endforeach()

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <gpuwire/stream.hpp>
 
 #include "doubles/hca/controls.hpp"
 #include "support/setups.hpp"
@@ -228,6 +229,26 @@ TEST_F(Hca, ADeadPeerIsNoticedByARankThatOnlyWaits) {
                       [&] { context.recv(block.data(), block.size(), 0); }));
   }
   barrier();
+}
+
+TEST_F(Hca, ADeadLinkReleasesTheStreamsAtBothEnds) {
+  const gpuwire::Context context = open({{"GPUWIRE_PATH", "pinned"}});
+  const gpuwire::Queue queue{context, {1 - rank()}};
+  Block out{kDevice, 100 * KiB};
+  const Block in{kDevice, out.size()};
+  const auto swap = [&] {
+    queue.group({{GPUWIRE_SEND, 1 - rank(), out.data(), out.size()},
+                 {GPUWIRE_RECEIVE, 1 - rank(), in.data(), in.size()}},
+                nullptr);
+    runtime::copy(out.data(), in.data(), 1);  // Waits for the stream.
+    queue.check();
+  };
+  out.fill(rank());
+  swap();
+  EXPECT_TRUE(in.holds(1 - rank()));
+  barrier();
+  hca().link_down = true;
+  EXPECT_THROW(swap(), gpuwire::Error);
 }
 
 TEST_F(Hca, ExportsADmaBuf) {

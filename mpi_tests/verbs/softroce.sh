@@ -27,7 +27,7 @@ with_gpu=("${over_tcp[@]}" -x "LD_LIBRARY_PATH=$emulated_gpu")
 for transport in verbs ucx; do
   before=$(packets)
   on_both "${with_gpu[@]}" -x TEST_NO_SKIPPING=1 "$bin/library_tests" --gtest_brief=1 \
-    "--gtest_filter=*/${transport}_pinned-*Huge*:*Large*:*ToSelf*"
+    "--gtest_filter=*/${transport}_pinned-*Huge*:*Large*:*ToSelf*:*Streams*:*RandomTypes*"
   (($(packets) - before > 5000)) || { echo "the bytes did not take RDMA" && exit 1; }
   on_both "${with_gpu[@]}" -x GPUWIRE_TRANSPORT=$transport "$bin/gpuwire-pingpong" \
     --sizes 8,256K --window 2 --iterations 2 | grep "KiB  *gpuwire  *pinned/$transport"
@@ -36,7 +36,7 @@ on_both "${over_tcp[@]}" "$bin/gpuwire-pingpong" --sizes 256K --window 2 --itera
 
 # Last, because the guests cannot talk afterwards.
 on_both "${over_tcp[@]}" -x GPUWIRE_LINK_TIMEOUT=2 "$bin/link_down" /run/shared eth0 >/run/shared/log 2>&1 &
-for _ in {1..90}; do
+for _ in {1..60}; do
   [[ -s /run/shared/0 && -s /run/shared/1 ]] && break
   sleep 1
 done

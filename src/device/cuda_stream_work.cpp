@@ -27,14 +27,14 @@ void CudaStreamWork::launch(CUstream stream, kernel::Gated gated, uint32_t most_
         1, 1, 0, stream, &arguments, nullptr);
 }
 
-void CudaStreamWork::enqueue(void* stream, const kernel::Gated& gated, bool spin) {
+void CudaStreamWork::enqueue(void* stream, const kernel::Gated& gated) {
   // Blocks that spin must leave room for the kernel that they wait for, if it shares the GPU.
-  constexpr uint32_t kMostSpinning = 64;
+  constexpr uint32_t kMostSpinning = 128;
   constexpr uint32_t kMostBlocks = 256;
   const ContextScope scope{life_.get()};
-  for (uint32_t i = 0; !spin && i < gated.gate_count; ++i)
+  for (uint32_t i = 0; !gated.spins && i < gated.gate_count; ++i)
     wait_for(static_cast<CUstream>(stream), gated.gates[i]);
-  launch(static_cast<CUstream>(stream), gated, spin ? kMostSpinning : kMostBlocks);
+  launch(static_cast<CUstream>(stream), gated, gated.spins ? kMostSpinning : kMostBlocks);
 }
 
 void CudaStreamWork::enqueue(void* any_stream, const kernel::Gated& gated, const Copy& copy) {
@@ -42,7 +42,7 @@ void CudaStreamWork::enqueue(void* any_stream, const kernel::Gated& gated, const
   auto* stream = static_cast<CUstream>(any_stream);
   const kernel::Gate& gate = gated.gates[0];
   wait_for(stream, gate);
-  if (gated.label != nullptr && gated.mismatch != nullptr) {
+  if (gated.label != nullptr && !gated.fills) {
     kernel::Gated check = gated;
     check.tiles = 0;
     check.keeps_gates = true;

@@ -11,7 +11,7 @@ class CudaStreamWork final : public StreamWork {
   /// drain.
   CudaStreamWork(Gpu& gpu, const ContextLife& life, CUmodule module);
 
-  void enqueue(void* stream, const kernel::Gated& gated, bool spin) override;
+  void enqueue(void* stream, const kernel::Gated& gated) override;
   void enqueue(void* stream, const kernel::Gated& gated, const Copy& copy) override;
   bool is_capturing(void* stream) override;
   Owned upload(std::span<const std::byte> bytes) override;

@@ -13,8 +13,8 @@ class StreamWork {
  public:
   virtual ~StreamWork() = default;
 
-  /// With `spin` the kernel itself waits, which is quickest but holds some of the GPU meanwhile.
-  virtual void enqueue(void* stream, const kernel::Gated& gated, bool spin) = 0;
+  /// A kernel that spins is quickest, but holds some of the GPU meanwhile.
+  virtual void enqueue(void* stream, const kernel::Gated& gated) = 0;
   /// The same for one gate and one contiguous copy, by a copy engine.
   virtual void enqueue(void* stream, const kernel::Gated& gated, const Copy& copy) = 0;
   virtual bool is_capturing(void* stream) = 0;

@@ -29,7 +29,7 @@ class Pipework final : private Attended {
     Pipe in;
     Route route;
     bool may_spin = false;  ///< A kernel that waits for this peer cannot hold it up, or wait long.
-    uint32_t* counters = nullptr;  ///< In GPU memory: one for each slot of each pipe.
+    kernel::GridState* grids = nullptr;  ///< One for each slot of each pipe.
     bool remote = false;
 
    private:
@@ -80,7 +80,7 @@ class Pipework final : private Attended {
   Owned gpu_slots_;
   size_t gpu_slots_size_ = 0;
   IpcHandle gpu_slots_handle_{};
-  Owned counters_;
+  Owned grids_;
   std::vector<std::byte*> declared_;
   std::optional<Messenger> messenger_;
   std::map<int, Peer> peers_;

@@ -144,8 +144,8 @@ void Pipework::build(Turns turns, size_t slot_count, const std::map<int, Sizes>&
   const auto by_ipc = [](const auto& entry) { return entry.second.route.path == GPUWIRE_PATH_IPC; };
   if (std::any_of(peers_.begin(), peers_.end(), by_ipc))
     gpu_slots_handle_ = gpu_.export_allocation(gpu_slots_.get());
-  counters_ = gpu_.stream_work().upload(
-      std::vector<std::byte>((peers_.size() + 1) * 2 * slot_count * sizeof(uint32_t)));
+  grids_ = gpu_.stream_work().upload(
+      std::vector<std::byte>((peers_.size() + 1) * 2 * slot_count * sizeof(kernel::GridState)));
 
   auto* states = reinterpret_cast<SlotState*>(&header() + 1);
   std::byte* next_on_host = segment_->range().data + states_size;
@@ -157,9 +157,8 @@ void Pipework::build(Turns turns, size_t slot_count, const std::map<int, Sizes>&
     if (turns == Turns::alternating)
       *pipe->states = {Pipe::kFree, {0, static_cast<uint32_t>(pipe->slot_size)}};
   }
-  auto* counters = reinterpret_cast<uint32_t*>(counters_.get());
-  for (auto& [rank, peer] : peers_)
-    peer.counters = std::exchange(counters, counters + 2 * slot_count);
+  auto* grids = reinterpret_cast<kernel::GridState*>(grids_.get());
+  for (auto& [rank, peer] : peers_) peer.grids = std::exchange(grids, grids + 2 * slot_count);
 }
 
 std::map<int, Pipework::Card> Pipework::swap_cards() const {

@@ -100,24 +100,25 @@ void Plan::require_agreement(const Communicator& comm, const Lists& out, const L
   });
 }
 
-std::vector<Plan::Launch> Plan::prepare(const Lists& lists, bool sends) {
+std::vector<kernel::Gated> Plan::prepare(const Lists& lists, bool sends) {
   StreamWork& work = pipework_->gpu().stream_work();
   std::map<const Layout*, const kernel::Run*> runs{{nullptr, nullptr}};
   const auto upload = [&](auto items) {
     return tables_.emplace_back(work.upload(std::as_bytes(items))).get();
   };
-  std::vector<Launch> launches;
+  std::vector<kernel::Gated> launches;
   for (auto next = lists.begin(); next != lists.end();) {
-    Launch& launch = launches.emplace_back(Launch{{}, true});
-    kernel::Gated& gated = launch.gated;
+    kernel::Gated& gated = launches.emplace_back();
+    gated.fills = sends;
+    gated.spins = true;
     std::vector<kernel::StridedSegment> segments;
     size_t total = 0;
     for (; next != lists.end() && gated.gate_count < kernel::kMostGates; ++next) {
       const Pipework::Peer& peer = pipework_->peer(next->first);
       const Pipe& pipe = sends ? peer.out : peer.in;
       gated.gates[gated.gate_count++] = pipe.gate(0, sends);
-      gated.finished_blocks = peer.counters + (sends ? 1 : 0);
-      launch.spins = launch.spins && peer.may_spin && (total += pipe.slot_size) <= kLargestToSpin;
+      gated.grid = peer.grids + (sends ? 1 : 0);
+      gated.spins = gated.spins && peer.may_spin && (total += pipe.slot_size) <= kLargestToSpin;
       std::byte* packed = pipe.slots;
       for (const auto& [number, buffer] : next->second) {
         if (buffer.range.size == 0) continue;
@@ -144,14 +145,14 @@ std::vector<Plan::Launch> Plan::prepare(const Lists& lists, bool sends) {
 void Plan::start(void* stream) { run(gather_, true, stream); }
 void Plan::finish(void* stream) { run(scatter_, false, stream); }
 
-void Plan::run(const std::vector<Launch>& launches, bool starts, void* stream) {
+void Plan::run(const std::vector<kernel::Gated>& launches, bool starts, void* stream) {
   pipework_->check();
   if (started_ == starts) {
     throw Error{GPUWIRE_ERR_ARGUMENT,
                 starts ? "the last step has not been finished." : "no step has been started."};
   }
-  for (const Launch& launch : launches)
-    pipework_->gpu().stream_work().enqueue(stream, launch.gated, launch.spins);
+  for (const kernel::Gated& launch : launches)
+    pipework_->gpu().stream_work().enqueue(stream, launch);
   started_ = starts;
 }
 

@@ -25,19 +25,15 @@ class Plan {
   };
   /// The pieces of one direction, by peer.
   using Lists = std::map<int, std::vector<Checked>>;
-  struct Launch {
-    kernel::Gated gated;
-    bool spins;
-  };
 
   static void require_agreement(const Communicator& comm, const Lists& out, const Lists& in);
-  std::vector<Launch> prepare(const Lists& lists, bool sends);
-  void run(const std::vector<Launch>& launches, bool starts, void* stream);
+  std::vector<kernel::Gated> prepare(const Lists& lists, bool sends);
+  void run(const std::vector<kernel::Gated>& launches, bool starts, void* stream);
 
   std::optional<Pipework> pipework_;
   std::vector<Owned> tables_;
-  std::vector<Launch> gather_;
-  std::vector<Launch> scatter_;
+  std::vector<kernel::Gated> gather_;
+  std::vector<kernel::Gated> scatter_;
   bool started_ = false;
 };
 

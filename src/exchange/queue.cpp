@@ -89,18 +89,20 @@ void Queue::enqueue_part(const Part& part, void* stream) {
                   Direction::to_peer};
 
   kernel::Gated gated{};
-  gated.finished_blocks = peer.counters + use % kSlots + (sends ? kSlots : 0);
+  gated.fills = sends;
+  gated.grid = peer.grids + use % kSlots + (sends ? kSlots : 0);
   gated.gates[gated.gate_count++] = pipe.gate(use, sends);
   gated.expected = {static_cast<uint32_t>(transfer.size % labels_), static_cast<uint32_t>(size)};
   if (part.offset == 0 || (sends && peer.remote)) gated.label = &pipe.state(use).label;
-  if (!sends) gated.mismatch = pipework_->mismatch_word();
+  gated.mismatch = pipework_->mismatch_word();
   gated.culprit = transfer.peer + 1;
 
   StreamWork& work = pipework_->gpu().stream_work();
   if (size > kLargestForKernel) return work.enqueue(stream, gated, copy);
   std::tie(gated.only, gated.tiles) = segment_of(copy, nullptr);
   gated.segment_count = 1;
-  work.enqueue(stream, gated, peer.may_spin);
+  gated.spins = peer.may_spin;
+  work.enqueue(stream, gated);
 }
 
 }  // namespace gw

@@ -26,14 +26,22 @@ struct Label {
   uint32_t length;
 };
 
+/// In GPU memory, and zero between kernels.
+struct GridState {
+  uint32_t finished_blocks;
+  uint32_t gates_open;
+};
+
 struct Gated {
-  uint32_t* finished_blocks;
+  GridState* grid;
   const StridedSegment* table;  ///< Null if there is at most one segment, which is then `only`.
   uint32_t segment_count;
   uint32_t tiles;
   uint32_t gate_count;
+  bool fills;        ///< Writes the slots; otherwise it empties them.
+  bool spins;        ///< Otherwise the stream has waited for the gates.
   bool keeps_gates;  ///< Only waits and checks.
-  Label* label;      ///< Written if there is no `mismatch`; otherwise compared. May be null.
+  Label* label;      ///< Written by the end that fills, and compared by the other. May be null.
   Label expected;
   uint32_t* mismatch;  ///< Set to `culprit` if the label differs.
   uint32_t culprit;
@@ -61,7 +69,7 @@ GW_DEVICE void work(const Gated& gated, const StridedSegment* table, Thread thre
 /// For one thread, once the gates are open.
 GW_DEVICE void handle_label(const Gated& gated) {
   if (gated.label == nullptr) return;
-  if (gated.mismatch == nullptr) {
+  if (gated.fills) {
     *gated.label = gated.expected;
   } else if (static_cast<volatile Label*>(gated.label)->message != gated.expected.message) {
     *gated.mismatch = gated.culprit;

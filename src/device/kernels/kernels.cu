@@ -30,6 +30,24 @@ __device__ void raise(const Signal& signal) {
   *static_cast<volatile uint32_t*>(signal.flag) = signal.value;
 }
 
+/// Reads of one word in host memory take their turns, so one block polls and tells the others.
+__device__ void await_gates(const Gated& gated) {
+  const cuda::atomic_ref<uint32_t, cuda::thread_scope_device> open{gated.grid->gates_open};
+  // Kernels for later uses of the slot may be waiting too, on other streams.
+  const uint32_t this_use = 2 * gated.gates[0].value + 1;
+  if (blockIdx.x == 0 && threadIdx.x < gated.gate_count) {
+    const Gate& gate = gated.gates[threadIdx.x];
+    const cuda::atomic_ref<uint32_t, cuda::thread_scope_system> word{*gate.word};
+    while (!is_open(gate, word.load(cuda::memory_order_acquire))) {
+    }
+  }
+  while (blockIdx.x != 0 && threadIdx.x == 0 && open.load(cuda::memory_order_acquire) != this_use) {
+  }
+  __syncthreads();
+  if (blockIdx.x == 0 && threadIdx.x == 0 && gridDim.x > 1)
+    open.store(this_use, cuda::memory_order_release);
+}
+
 template <class Arguments>
 __device__ void run(const Arguments& batch) {
   work(item_of(batch, blockIdx.x), {blockIdx.x, threadIdx.x, kThreads});
@@ -51,19 +69,16 @@ GW_KERNEL(gpuwire_strided_many, StridedMany)
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     gpuwire_gated(const __grid_constant__ Gated gated) {
-  if (threadIdx.x < gated.gate_count) {
-    const Gate& gate = gated.gates[threadIdx.x];
-    const cuda::atomic_ref<uint32_t, cuda::thread_scope_system> word{*gate.word};
-    while (!is_open(gate, word.load(cuda::memory_order_acquire))) {
-    }
-  }
-  __syncthreads();
+  if (gated.spins) await_gates(gated);
   // The last thread is the one least likely to have bytes to move.
   if (blockIdx.x == 0 && threadIdx.x == kThreads - 1) handle_label(gated);
   work(gated, gated.table != nullptr ? gated.table : &gated.only,
        {blockIdx.x, threadIdx.x, kThreads}, gridDim.x);
-  if (!is_last(gated.finished_blocks) || gated.keeps_gates) return;
-  cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+  if (!is_last(&gated.grid->finished_blocks)) return;
+  gated.grid->gates_open = 0;
+  if (gated.keeps_gates) return;
+  // The end that empties a slot only promises that it has read it, and its stores prove that.
+  if (gated.fills) cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
   for (uint32_t i = 0; i < gated.gate_count; ++i) {
     *static_cast<volatile uint32_t*>(gated.gates[i].word) = gated.gates[i].next;
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <iomanip>
 
 namespace gw::tools {
@@ -52,7 +53,13 @@ bool apply_flags(const Command& command, const std::vector<std::string>& words) 
 }  // namespace
 
 int run_tool(int argc, char** argv, const Command& command) {
-  runtime::why_no_gpu();  // Open MPI turns some of its CUDA support on only if CUDA has started.
+  // Open MPI turns some of its CUDA support on only if it finds a context.
+  if (const char* local_rank = std::getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+      local_rank != nullptr && runtime::gpu_count() > 0) {
+    error_of([&] {
+      runtime::select_gpu(std::atoi(local_rank) % runtime::gpu_count());
+    });  // pick_gpu reports a failure.
+  }
   if (MPI_Init(&argc, &argv) != MPI_SUCCESS) return kFailed;
   int status = 0;
   try {
