@@ -90,7 +90,8 @@ class Fabric {
       std::erase_if(answers_, [&](const Header& h) { return transmit(&h, sizeof h, h.to_lid); });
       const Lock lock{hca().mutex};
       busy = !answers_.empty();
-      std::for_each(hca().queues.rbegin(), hca().queues.rend(), [&](const auto& entry) { busy |= serve(*entry.second); });
+      std::for_each(hca().queues.rbegin(), hca().queues.rend(),
+                    [&](const auto& entry) { busy |= serve(*entry.second); });
     }
   }
 
