@@ -9,6 +9,8 @@ set(test_environment
   OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
   OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=^ucx OMPI_MCA_odls_base_sigkill_timeout=0
   UCX_NET_DEVICES=lo
+  # As in most containers: a long message then needs its sender to keep calling MPI.
+  OMPI_MCA_btl_vader_single_copy_mechanism=none
   # The MPIs leak at exit, from modules that they have unloaded, which no suppression can name.
   ASAN_OPTIONS=detect_leaks=0:protect_shadow_gap=0)
 

@@ -51,8 +51,10 @@ TEST_P(Transfer, EveryPairOfMemoryKinds) {
 }
 
 TEST_P(Transfer, SizesAroundEachThreshold) {
-  // An offer's length, the eager limit, the smallest piece, and the largest batched copies.
-  for (const size_t edge : {size_t{2}, size_t{40}, kEagerLimit, 64 * KiB, 256 * KiB, 2 * MiB}) {
+  // An offer's length, a fragment's, a letter's, the eager limit, the smallest piece, and the
+  // largest batched copies.
+  for (const size_t edge : {size_t{2}, size_t{40}, size_t{3868}, size_t{3900}, kEagerLimit,
+                            64 * KiB, 256 * KiB, 2 * MiB}) {
     for (const size_t size : {edge - 1, edge, edge + 1}) {
       check(usual_kind(), usual_kind(), size, 0, 0);
       check(kPageable, usual_kind(), size, 0, 0);
@@ -113,6 +115,31 @@ TEST_P(Transfer, SmallSendsFinishBeforeTheirReceives) {
     context().recv(in.data(), in.size(), 1 - rank());
     EXPECT_TRUE(in.holds(i));
   }
+}
+
+TEST_P(Transfer, AFinishedSendNeedsNoMoreCallsFromItsSender) {
+  const Communicator node = Communicator::node_of(MPI_COMM_WORLD);
+  if (node.size() < 2) GTEST_SKIP() << "needs both ranks on one node";
+  const SharedSegment segment{page_size()};
+  SegmentName name = segment.name();
+  GW_MPI(Bcast, &name, sizeof name, MPI_BYTE, 0, node.get());
+  const Owned shared = SharedSegment::attach(name);
+  auto& received = *reinterpret_cast<std::atomic<int>*>(shared.get());
+  int count = 0;
+  for (const gpuwire_memory kind : {kPageable, usual_kind()}) {
+    Block block{kind, kEagerLimit};
+    block.fill(rank());
+    ++count;
+    if (rank() == 0) context().send(block.data(), block.size(), 1);
+    if (rank() == 1) {
+      std::this_thread::sleep_for(std::chrono::milliseconds{20});
+      context().recv(block.data(), block.size(), 0);
+      ++received;
+    }
+    while (received < count) std::this_thread::yield();
+    EXPECT_TRUE(block.holds(0));
+  }
+  barrier();
 }
 
 TEST_P(Transfer, ProgressesWhileTheReceiverSitsInMpi) {

@@ -52,6 +52,7 @@ std::vector<std::string> Counters::report() const {
 uint64_t Counters::get(std::string_view name) const {
   const auto all = named();
   std::vector<std::string_view> names;
+  names.reserve(all.size());
   for (const auto& counter : all) names.emplace_back(counter.first);
   if (const auto index = parse_word(name, names)) return all[*index].second;
   throw Error{GPUWIRE_ERR_ARGUMENT, "there is no counter '", name, "'. There are: ", join(names)};

@@ -5,7 +5,8 @@ namespace gw {
 Messenger::Messenger(Engine& engine, MPI_Comm comm)
     : engine_{engine},
       comm_{Communicator::duplicate(comm)},
-      envelope_size_{std::max(sizeof(Offer), engine.services().settings.eager_limit)},
+      envelope_size_{
+          std::clamp(engine.services().settings.eager_limit, sizeof(Offer), kLargestLetter)},
       messages_{engine.services().memory} {}
 
 Messenger::~Messenger() {
@@ -43,7 +44,7 @@ Message& Messenger::send(const Buffer& buffer, int dest, int tag, bool synchrono
   Message& message = make(dest, tag);
   const size_t size = buffer.range.size;
   ++sent_[dest];
-  if (!synchronous && buffer.gpu == nullptr && !buffer.layout &&
+  if (!synchronous && buffer.gpu == nullptr && !buffer.layout && size <= envelope_size_ &&
       size <= services.settings.eager_limit) {
     engine_.outbox().send({buffer.range.data, size}, dest, tag, comm_.get());
     message.result_ = {std::nullopt, size, {}};

@@ -72,11 +72,14 @@ void Receive::on_message(Topic topic, Bytes message) {
   peer_waits_ = false;
   if (topic == Topic::sender_failed) throw peer_failure(message);
   take<uint64_t>(message);
-  if (message.size() != message_size_) {
+  if (payload_.size() + message.size() > message_size_) {
     throw Error{GPUWIRE_ERR_PEER, "rank ", name().peer, " sent a payload of the wrong size."};
   }
   if (state_ == State::failing) return;
-  payload_.assign(message.begin(), message.end());
+  payload_.reserve(message_size_);
+  payload_.insert(payload_.end(), message.begin(), message.end());
+  state_ = State::await_payload;
+  if (payload_.size() < message_size_) return;
   arrived_ = payload_;
   gaps_.assign(total_ > 0 ? 1 : 0, {0, total_});
   outcome_.route = {};

@@ -24,7 +24,8 @@ Offer Send::offer(const Magic& magic) const {
 
 const char* Send::state_name() const {
   constexpr std::array kNames{"waiting for the receive to be posted", "copying to the host",
-                              "moving data", "winding down after an error"};
+                              "waiting for room in the MPI", "moving data",
+                              "winding down after an error"};
   return kNames[static_cast<size_t>(state_)];
 }
 
@@ -37,7 +38,7 @@ void Send::on_message(Topic topic, Bytes message) {
     peer_has_failed_ = true;
     throw peer_failure(message);
   }
-  if (state_ == State::buffering || state_ == State::failing) return;
+  if (state_ != State::await_grant && state_ != State::moving) return;
   if (topic == Topic::decline) {
     state_ = State::buffering;
     return;
@@ -66,6 +67,11 @@ bool Send::advance(Clock::time_point now) {
   }
   if (state_ == State::buffering) {
     buffer_payload();
+    return true;
+  }
+  if (state_ == State::leaving) {
+    // The program may next block in CUDA on something that the receiver does after this message.
+    if (services_.control.parcels_have_left(name().peer)) finish();
     return true;
   }
   advance_slots();
@@ -98,11 +104,15 @@ void Send::buffer_payload() {
     if (!stage(slot)) return;
     payload = {slot.chunk.data(), payload.size()};
   }
-  services_.control.post(name().peer, Topic::payload, name().send, payload);
+  constexpr size_t kFragment = kLargestLetter - 32;
+  for (size_t offset = 0; offset == 0 || offset < payload.size(); offset += kFragment) {
+    services_.control.post(name().peer, Topic::payload, name().send,
+                           payload.subspan(offset, std::min(kFragment, payload.size() - offset)));
+  }
   slots_.clear();
   own_.hold = {};
   outcome_.route = {};
-  finish();
+  state_ = State::leaving;
 }
 
 void Send::advance_slots() {

@@ -16,7 +16,7 @@ class Send final : public Transfer {
   const char* state_name() const override;
 
  private:
-  enum class State : uint8_t { await_grant, buffering, moving, failing };
+  enum class State : uint8_t { await_grant, buffering, leaving, moving, failing };
 
   /// A granted piece on its way.
   struct Slot {

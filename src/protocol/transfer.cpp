@@ -60,7 +60,12 @@ void Switchboard::on_message(Topic topic, int peer, Bytes message) {
   if (const auto found = transfers_.find(name); found != transfers_.end()) {
     deliver(*found->second, topic, message);
   } else if (topic == Topic::payload || topic == Topic::sender_failed) {
-    early_.emplace(name, EarlyMessage{topic, {message.begin(), message.end(), memory_}});
+    const auto early = early_.find(name);
+    if (early != early_.end() && topic == Topic::payload) {  // A further fragment.
+      early->second.bytes.insert(early->second.bytes.end(), head.begin(), head.end());
+    } else {
+      early_.insert_or_assign(name, EarlyMessage{topic, {message.begin(), message.end(), memory_}});
+    }
   }
 }
 

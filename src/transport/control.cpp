@@ -6,8 +6,6 @@ namespace gw {
 namespace {
 
 constexpr int kTag = 0;
-/// Below the eager limit of every MPI's shared-memory transport.
-constexpr size_t kParcelSize = 3900;
 
 struct Frame {
   uint32_t topic;
@@ -20,7 +18,7 @@ Control::Control(const Communicator& comm, bool all_remote)
     : comm_{comm},
       rings_{comm, !all_remote},
       ring_inbox_(Ring::kCapacity),
-      inbox_(kMaxEagerLimit + kParcelSize) {
+      inbox_(kMaxEagerLimit + kLargestLetter) {
   listen(Topic::parcel_sent, [this](int, Bytes) { ++announced_; });
   expect_next();
 }
@@ -44,7 +42,7 @@ void Control::append(int peer, Topic topic, Bytes head, Bytes tail) {
   const Frame frame{static_cast<uint32_t>(topic), static_cast<uint32_t>(head.size() + tail.size())};
   // A send is over once its payload is posted, so the payload must leave without our help.
   const bool by_mpi = queue.ring == nullptr || topic == Topic::payload;
-  if (by_mpi && queue.for_mpi.size() + sizeof frame + frame.size > kParcelSize) send(queue);
+  if (by_mpi && queue.for_mpi.size() + sizeof frame + frame.size > kLargestLetter) send(queue);
   std::vector<std::byte>& parcel = by_mpi ? queue.for_mpi : queue.for_ring;
   for (const Bytes part : {bytes_of(frame), head, tail}) {
     parcel.insert(parcel.end(), part.begin(), part.end());
@@ -81,6 +79,10 @@ void Control::flush() {
     queue->listed = !queue->for_ring.empty();
     return !queue->listed;
   });
+}
+
+bool Control::parcels_have_left(int peer) const {
+  return queues_.at(peer).for_mpi.empty() && !outbox_.holds_any_for(peer);
 }
 
 void Control::expect_next() {

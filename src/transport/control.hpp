@@ -77,6 +77,8 @@ class Control {
     append(peer, topic, bytes_of(head), tail);
   }
   void flush();
+  /// True once the MPI needs no more calls here to deliver what has been posted to the peer.
+  bool parcels_have_left(int peer) const;
   /// Hands what has arrived to the listeners.
   void poll();
 
