@@ -31,8 +31,9 @@ for transport in verbs ucx; do
   (($(packets) - before > 5000)) || { echo "the bytes did not take RDMA" && exit 1; }
   on_both "${with_gpu[@]}" -x GPUWIRE_TRANSPORT=$transport "$bin/gpuwire-pingpong" \
     --sizes 8,256K --window 2 --iterations 2 | grep "KiB  *gpuwire  *pinned/$transport"
+  on_both "${over_tcp[@]}" -x GPUWIRE_TRANSPORT=$transport "$bin/gpuwire-pingpong" \
+    --sizes 256K --window 2 --iterations 2 | grep "KiB  *gpuwire  *host/$transport"
 done
-on_both "${over_tcp[@]}" "$bin/gpuwire-pingpong" --sizes 256K --window 2 --iterations 2 | grep host/verbs
 
 # Last, because the guests cannot talk afterwards.
 on_both "${over_tcp[@]}" -x GPUWIRE_LINK_TIMEOUT=2 "$bin/link_down" /run/shared eth0 >/run/shared/log 2>&1 &

@@ -141,12 +141,17 @@ void yield_eagerly() { loop().yield_eagerly = true; }
 
 void relax(unsigned polls) {
   constexpr unsigned kPollsPerYield = 1024;
-  constexpr unsigned kYieldsBeforeSleep = 32;
-  const bool crowded = loop().yield_eagerly.load(std::memory_order_relaxed);
-  if (crowded && polls > kYieldsBeforeSleep) {
-    std::this_thread::sleep_for(microseconds{20});
-  } else if (crowded || polls % kPollsPerYield == 0) {
+  constexpr microseconds kYieldsBeforeSleep{2000};
+  if (!loop().yield_eagerly.load(std::memory_order_relaxed)) {
+    if (polls % kPollsPerYield == 0) std::this_thread::yield();
+    return;
+  }
+  thread_local Clock::time_point start;
+  if (polls == 1) start = Clock::now();
+  if (Clock::now() - start < kYieldsBeforeSleep) {
     std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(microseconds{20});
   }
 }
 
