@@ -13,11 +13,7 @@ class Offering final : public Operation {
  public:
   Offering(const Buffer& buffer, int peer, const Address& to, bool synchronous)
       : Operation{Blame::comm(to.comm)}, transfer_{plugin().services(), buffer, peer, synchronous} {
-    Engine& engine = plugin().engine();
-    // The rank and the tag have been checked, so only a broken MPI fails here.
-    engine.require([&] {
-      engine.outbox().send(bytes_of(transfer_.offer(engine.magic())), to.rank, to.tag, to.comm);
-    });
+    plugin().engine().announce(transfer_, to.rank, to.tag, to.comm);
   }
 
  private:

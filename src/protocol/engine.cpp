@@ -59,6 +59,11 @@ void Engine::start(Matcher& matcher) {
   enrolment_.emplace(static_cast<Pollable&>(*this));
 }
 
+void Engine::announce(const Send& send, int dest, int tag, MPI_Comm comm) {
+  auto error = error_of([&] { outbox_.send(bytes_of(send.offer(magic_)), dest, tag, comm); });
+  if (error) broken_ = std::move(error);
+}
+
 bool Engine::busy() const {
   return !switchboard_.idle() || matcher_->busy() || control_.backed_up();
 }

@@ -4,7 +4,7 @@
 
 #include "base/recycler.hpp"
 #include "protocol/progress.hpp"
-#include "protocol/transfer.hpp"
+#include "protocol/send.hpp"
 
 namespace gw {
 
@@ -49,11 +49,9 @@ class Engine final : private Pollable {
   /// The peers that have said goodbye, or that the network has lost.
   const std::map<int, Departure>& departed() const { return departed_; }
 
-  /// Runs a step without which a started transfer could never end. If it fails, so does the engine.
-  template <class Step>
-  void require(const Step& step) {
-    if (auto error = error_of(step)) broken_ = std::move(error);
-  }
+  /// Posts the send's offer where its receive will match it. The rank and the tag must be valid.
+  /// A send that was never offered could never end, so if this fails, so does the engine.
+  void announce(const Send& send, int dest, int tag, MPI_Comm comm);
   /// Throws if progress has stopped for good, which only a failure of the MPI can cause.
   void check_health() const {
     if (broken_) throw Error{*broken_};

@@ -52,9 +52,7 @@ Message& Messenger::send(const Buffer& buffer, int dest, int tag, bool synchrono
   } else {
     Send& send = message.send_.emplace(services, buffer, dest, synchronous);
     message.transfer_ = &send;
-    engine_.require([&] {
-      engine_.outbox().send(bytes_of(send.offer(engine_.magic())), dest, tag, comm_.get());
-    });
+    engine_.announce(send, dest, tag, comm_.get());
   }
   return message;
 }

@@ -48,12 +48,6 @@ Receive::Receive(const Services& services, const Buffer& buffer, int peer, Bytes
   services.switchboard.add(*this);
 }
 
-const char* Receive::state_name() const {
-  constexpr std::array kNames{"choosing a path", "waiting for the sender's data", "moving data",
-                              "copying to the buffer", "winding down after an error"};
-  return kNames[static_cast<size_t>(state_)];
-}
-
 void Receive::on_message(Topic topic, Bytes message) {
   if (topic == Topic::refusal) {
     const auto refusal = take<Refusal>(message);

@@ -14,8 +14,6 @@ class Receive final : public Transfer {
   /// The bytes themselves have arrived in host memory, which must stay valid until this is done.
   Receive(const Services& services, const Buffer& buffer, int peer, Bytes message);
 
-  const char* state_name() const override;
-
  private:
   enum class State : uint8_t { planning, await_payload, granting, unloading, failing };
 

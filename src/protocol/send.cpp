@@ -22,13 +22,6 @@ Offer Send::offer(const Magic& magic) const {
           delivery_, own_.side};
 }
 
-const char* Send::state_name() const {
-  constexpr std::array kNames{"waiting for the receive to be posted", "copying to the host",
-                              "waiting for room in the MPI", "moving data",
-                              "winding down after an error"};
-  return kNames[static_cast<size_t>(state_)];
-}
-
 bool Send::unmatched() const {
   return state_ == State::await_grant && delivery_ == Delivery::rendezvous;
 }

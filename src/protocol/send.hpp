@@ -6,14 +6,13 @@
 
 namespace gw {
 
-/// The sending end. The caller posts offer() under the message's tag.
+/// The sending end. The caller passes it to Engine::announce.
 class Send final : public Transfer {
  public:
   /// A synchronous send finishes only once its receive has started.
   Send(const Services& services, const Buffer& buffer, int peer, bool synchronous);
 
   Offer offer(const Magic& magic) const;
-  const char* state_name() const override;
 
  private:
   enum class State : uint8_t { await_grant, buffering, leaving, moving, failing };

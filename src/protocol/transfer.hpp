@@ -49,8 +49,6 @@ class Transfer {
   bool done() const { return done_; }
   const Outcome& outcome() const { return outcome_; }
   const Name& name() const { return name_; }
-  /// For the report of a stuck wait.
-  virtual const char* state_name() const = 0;
 
  protected:
   Transfer(const Services& services, const Name& name) : services_{services}, name_{name} {}
