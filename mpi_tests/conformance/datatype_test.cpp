@@ -7,11 +7,12 @@ namespace {
 
 class Datatypes : public SetupTest {
  protected:
-  void check(MPI_Datatype type, int count, gpuwire_memory from, gpuwire_memory to) {
+  void check(MPI_Datatype type, int count, gpuwire_memory from, gpuwire_memory to,
+             int peer = 1 - rank()) {
     const TypedBlock out{from, type, count, 1};
     const TypedBlock in{to, type, count, 2};
-    gpuwire::Request receive = context().irecv_typed(in.origin(), count, type, 1 - rank());
-    context().isend_typed(out.origin(), count, type, 1 - rank()).wait();
+    gpuwire::Request receive = context().irecv_typed(in.origin(), count, type, peer);
+    context().isend_typed(out.origin(), count, type, peer).wait();
     EXPECT_EQ(receive.wait().size, out.packed().size());
     EXPECT_TRUE(in.holds(out.packed()));
   }
@@ -34,6 +35,13 @@ TEST_P(Datatypes, KernelsDoNotGrowWithBlocks) {
   MPI_Type_vector(16384, 1, 8, MPI_DOUBLE, &face);
   check(Type{face}, 1, kDevice, kDevice);
   EXPECT_LE(context().counter("kernels"), 4);
+}
+
+TEST_P(Datatypes, ARankSendsToItself) {
+  MPI_Datatype face = MPI_DATATYPE_NULL;
+  MPI_Type_vector(9000, 1, 3, MPI_INT, &face);
+  const Type type{face};
+  for (const gpuwire_memory kind : memory_kinds()) check(type, 1, usual_kind(), kind, rank());
 }
 
 INSTANTIATE_FOR_ALL_SETUPS(Datatypes);

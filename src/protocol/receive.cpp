@@ -169,7 +169,9 @@ bool Receive::grant(Gap& gap) {
     if (!chunk) return false;
     piece.range.data = chunk.data();
     piece.kind = chunk.slab().kind();
-    piece.region = region_of(chunk, route.transport);
+    // A process cannot open its own IPC handle, and has no need to.
+    if (route.transport != TransportId::ipc || !services_.transports.link_to(name().peer).self)
+      piece.region = region_of(chunk, route.transport);
   }
   Slot& slot = slots_.emplace_back(
       Slot{gap.offset, size, route.transport, false, false, std::move(chunk), {}, piece});
