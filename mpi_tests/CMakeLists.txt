@@ -30,19 +30,19 @@ endif()
 # The tests take far longer to optimize than to run.
 add_compile_options(-O0)
 
-add_executable(unit_tests unit/route_test.cpp unit/settings_test.cpp)
+add_executable(unit_tests unit/algorithms_test.cpp unit/route_test.cpp unit/settings_test.cpp)
 target_link_libraries(unit_tests PRIVATE gpuwire_core GTest::gtest_main)
 add_test(NAME unit COMMAND unit_tests)
 
-add_library(test_support STATIC support/main.cpp support/random_type.cpp
+add_library(test_support STATIC support/main.cpp support/random_collective.cpp support/random_type.cpp
   support/setups.cpp support/support.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC gpuwire_tool_support GTest::gtest)
 
 add_executable(library_tests
   api/bad_input_test.cpp api/cache_test.cpp api/lifetime_test.cpp
-  conformance/datatype_test.cpp conformance/traffic_test.cpp conformance/transfer_test.cpp conformance/ucx_gpu_test.cpp
-  verbs/hca_test.cpp)
+  conformance/collective_test.cpp conformance/datatype_test.cpp conformance/traffic_test.cpp
+  conformance/transfer_test.cpp conformance/ucx_gpu_test.cpp verbs/hca_test.cpp)
 target_link_libraries(library_tests PRIVATE test_support)
 
 if(GPUWIRE_HAVE_CUDA)
@@ -55,20 +55,24 @@ if(GPUWIRE_BUILD_CUDA_PROGRAMS)
   set_tests_properties(gpu.heat.4 PROPERTIES
     TIMEOUT 300 SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu ENVIRONMENT "${test_environment}")
 endif()
-gpuwire_suite(api library_tests RANKS 2 FILTER "-All/*:Lifetime.*:Hca.*:Scaling.*")
+gpuwire_suite(api library_tests RANKS 2 FILTER "-All/*:Lifetime.*:Hca.*:Scaling.*:Huge*")
 gpuwire_suite(lifetime library_tests RANKS 2 FILTER "Lifetime.*" ENV TEST_PICKS_GPU=1)
 gpuwire_suite(transfer library_tests RANKS 2 FILTER "All/Transfer.*:All/Datatypes.*-*Huge*")
-gpuwire_suite(huge library_tests RANKS 2 FILTER "*Huge*/ipc:*Huge*/shm:*Huge*/mpi_pinned")
+gpuwire_suite(huge library_tests RANKS 2 FILTER "Huge*:*Huge*/ipc:*Huge*/shm:*Huge*/mpi_pinned")
 gpuwire_suite(traffic library_tests RANKS 2 3 8 FILTER "All/Traffic.*")
+gpuwire_suite(collectives library_tests RANKS 3 FILTER "All/Collectives.*")
+gpuwire_suite(collectives library_tests RANKS 9 FILTER "All/Collectives.*/mpi_pinned")
 gpuwire_tool_test(pingpong)
 gpuwire_tool_test(info)
 
 add_executable(plugin_tests
-  plugin/collective_test.cpp plugin/other_calls_test.cpp plugin/point_to_point_test.cpp)
+  plugin/collective_test.cpp plugin/gpu_collective_test.cpp
+  plugin/other_calls_test.cpp plugin/point_to_point_test.cpp)
 target_link_libraries(plugin_tests PRIVATE gpuwire::mpi test_support)
 gpuwire_suite(plugin plugin_tests RANKS 2 FILTER "*")
-gpuwire_suite(plugin_single_threaded plugin_tests RANKS 2 FILTER "-*Collective*" ENV TEST_SINGLE_THREADED=1)
-gpuwire_suite(plugin_collectives plugin_tests RANKS 1 5 FILTER "*Collective*")
+gpuwire_suite(plugin_single_threaded plugin_tests RANKS 2 FILTER "-*/Collective.*" ENV TEST_SINGLE_THREADED=1)
+gpuwire_suite(plugin_collectives plugin_tests RANKS 1 5 FILTER "*/Collective.*:GpuCollective.Random*")
+gpuwire_suite(plugin_collectives plugin_tests RANKS 9 FILTER "GpuCollective.*")
 gpuwire_tool_test(plugin)
 
 if(GPUWIRE_HAVE_CUDA)

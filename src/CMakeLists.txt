@@ -20,7 +20,10 @@ add_library(gpuwire_core STATIC
   transport/mapped/ipc.cpp transport/mapped/mapped_transport.cpp transport/mapped/shm.cpp
   exchange/attendant.cpp exchange/carrier.cpp exchange/halo.cpp exchange/pipework.cpp
   exchange/pipework_setup.cpp exchange/plan.cpp exchange/queue.cpp
-  device/segment.cpp device/layout.cpp layout/datatype.cpp layout/flatten.cpp
+  collective/algorithms.cpp collective/arithmetic.cpp collective/call.cpp collective/collective.cpp
+  collective/job.cpp collective/reducer.cpp collective/run.cpp collective/schedule.cpp
+  collective/scratch.cpp collective/stage.cpp collective/team.cpp collective/tree.cpp
+  memory/room.cpp device/segment.cpp device/layout.cpp layout/datatype.cpp layout/flatten.cpp
   memory/staging.cpp memory/buffer.cpp memory/pool.cpp memory/registration_cache.cpp
   protocol/engine.cpp protocol/messenger.cpp protocol/planner.cpp protocol/progress.cpp
   protocol/receive.cpp protocol/route.cpp protocol/send.cpp protocol/transfer.cpp)
@@ -53,7 +56,8 @@ else()
   target_sources(gpuwire_core PRIVATE transport/verbs/without_verbs.cpp)
 endif()
 
-add_library(gpuwire SHARED api/context.cpp api/memory.cpp api/messages.cpp api/streams.cpp)
+add_library(gpuwire SHARED
+  api/collectives.cpp api/context.cpp api/memory.cpp api/messages.cpp api/streams.cpp)
 add_library(gpuwire::gpuwire ALIAS gpuwire)
 target_include_directories(gpuwire PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(gpuwire PUBLIC MPI::MPI_CXX PRIVATE gpuwire_core)

@@ -36,6 +36,22 @@ inline void report(gpuwire_result result) noexcept {
   if (result != GPUWIRE_SUCCESS) std::fprintf(stderr, "gpuwire: %s\n", gpuwire_last_error());
 }
 
+template <class Object, gpuwire_result (*destroy)(Object*)>
+struct Destroy {
+  void operator()(Object* handle) const noexcept { report(destroy(handle)); }
+};
+
+template <class Object, gpuwire_result (*destroy)(Object*)>
+using Owner = std::unique_ptr<Object, Destroy<Object, destroy>>;
+
+/// Calls a function whose last parameter points to its result.
+template <class Result, class Function, class... Arguments>
+Result get(Function function, Arguments... arguments) {
+  Result result{};
+  check(function(arguments..., &result));
+  return result;
+}
+
 struct ReleaseBuffer {
   gpuwire_context context;
   gpuwire_result (*release)(gpuwire_context, void*);
@@ -67,9 +83,7 @@ class Request {
 
   Status wait() {
     gpuwire_request handle = release();
-    Status status{};
-    detail::check(gpuwire_wait(&handle, &status));
-    return status;
+    return detail::get<Status>(gpuwire_wait, &handle);
   }
 
   gpuwire_request release() noexcept { return handle_.release(); }
@@ -82,6 +96,15 @@ class Request {
   };
   std::unique_ptr<gpuwire_request_s, Finish> handle_;
 };
+
+namespace detail {
+
+template <class Function, class... Arguments>
+Request start(Function function, Arguments... arguments) {
+  return Request{get<gpuwire_request>(function, arguments...)};
+}
+
+}  // namespace detail
 
 /// Waits for every request and empties the vector; then throws the first failure, if any.
 inline std::vector<Status> waitall(std::vector<Request>& requests) {
@@ -98,9 +121,7 @@ inline std::vector<Status> waitall(std::vector<Request>& requests) {
 class Context {
  public:
   explicit Context(MPI_Comm comm) {
-    gpuwire_context handle = nullptr;
-    detail::check(gpuwire_context_create(comm, &handle));
-    handle_.reset(handle);
+    handle_.reset(detail::get<gpuwire_context>(gpuwire_context_create, comm));
   }
 
   gpuwire_context get() const noexcept { return handle_.get(); }
@@ -117,70 +138,47 @@ class Context {
   }
 
   Status send(const void* buffer, size_t size, int dest, int tag = 0) const {
-    Status status{};
-    detail::check(gpuwire_send(get(), buffer, size, dest, tag, &status));
-    return status;
+    return detail::get<Status>(gpuwire_send, get(), buffer, size, dest, tag);
   }
 
   Status recv(void* buffer, size_t capacity, int source, int tag = 0) const {
-    Status status{};
-    detail::check(gpuwire_recv(get(), buffer, capacity, source, tag, &status));
-    return status;
+    return detail::get<Status>(gpuwire_recv, get(), buffer, capacity, source, tag);
   }
 
   Status sendrecv(const void* send_buffer, size_t size, int dest, int send_tag, void* recv_buffer,
                   size_t capacity, int source, int recv_tag) const {
-    Status status{};
-    detail::check(gpuwire_sendrecv(get(), send_buffer, size, dest, send_tag, recv_buffer, capacity,
-                                   source, recv_tag, &status));
-    return status;
+    return detail::get<Status>(gpuwire_sendrecv, get(), send_buffer, size, dest, send_tag,
+                               recv_buffer, capacity, source, recv_tag);
   }
 
   [[nodiscard]] Request isend(const void* buffer, size_t size, int dest, int tag = 0) const {
-    gpuwire_request request = nullptr;
-    detail::check(gpuwire_isend(get(), buffer, size, dest, tag, &request));
-    return Request{request};
+    return detail::start(gpuwire_isend, get(), buffer, size, dest, tag);
   }
 
   [[nodiscard]] Request irecv(void* buffer, size_t capacity, int source, int tag = 0) const {
-    gpuwire_request request = nullptr;
-    detail::check(gpuwire_irecv(get(), buffer, capacity, source, tag, &request));
-    return Request{request};
+    return detail::start(gpuwire_irecv, get(), buffer, capacity, source, tag);
   }
 
   [[nodiscard]] Request isend_typed(const void* buffer, size_t count, MPI_Datatype type, int dest,
                                     int tag = 0) const {
-    gpuwire_request request = nullptr;
-    detail::check(gpuwire_isend_typed(get(), buffer, count, type, dest, tag, &request));
-    return Request{request};
+    return detail::start(gpuwire_isend_typed, get(), buffer, count, type, dest, tag);
   }
 
   [[nodiscard]] Request irecv_typed(void* buffer, size_t count, MPI_Datatype type, int source,
                                     int tag = 0) const {
-    gpuwire_request request = nullptr;
-    detail::check(gpuwire_irecv_typed(get(), buffer, count, type, source, tag, &request));
-    return Request{request};
+    return detail::start(gpuwire_irecv_typed, get(), buffer, count, type, source, tag);
   }
 
   Route query_route(const void* buffer, size_t size, int dest, gpuwire_memory dest_memory) const {
-    Route route{};
-    detail::check(gpuwire_query_route(get(), buffer, size, dest, dest_memory, &route));
-    return route;
+    return detail::get<Route>(gpuwire_query_route, get(), buffer, size, dest, dest_memory);
   }
 
   uint64_t counter(const char* name) const {
-    uint64_t value = 0;
-    detail::check(gpuwire_get_counter(get(), name, &value));
-    return value;
+    return detail::get<uint64_t>(gpuwire_get_counter, get(), name);
   }
 
  private:
-  struct Destroy {
-    void operator()(gpuwire_context handle) const noexcept {
-      detail::report(gpuwire_context_destroy(handle));
-    }
-  };
-  std::unique_ptr<gpuwire_context_s, Destroy> handle_;
+  detail::Owner<gpuwire_context_s, gpuwire_context_destroy> handle_;
 };
 
 }  // namespace gpuwire

@@ -23,6 +23,7 @@ typedef struct CUstream_st* gpuwire_stream;
 
 typedef struct gpuwire_queue_s* gpuwire_queue;
 typedef struct gpuwire_plan_s* gpuwire_plan;
+typedef struct gpuwire_reducer_s* gpuwire_reducer;
 
 typedef enum gpuwire_direction { GPUWIRE_SEND = 0, GPUWIRE_RECEIVE = 1 } gpuwire_direction;
 
@@ -84,6 +85,17 @@ gpuwire_result gpuwire_plan_start(gpuwire_plan plan, gpuwire_stream stream);
 gpuwire_result gpuwire_plan_finish(gpuwire_plan plan, gpuwire_stream stream);
 gpuwire_result gpuwire_plan_check(gpuwire_plan plan);
 gpuwire_result gpuwire_plan_route(gpuwire_plan plan, int peer, gpuwire_route* route);
+
+/* Collective over the context. */
+gpuwire_result gpuwire_reducer_create(gpuwire_context context, gpuwire_reducer* reducer);
+/* Collective. Waits for all work on the GPU. Call it before the context is destroyed. */
+gpuwire_result gpuwire_reducer_destroy(gpuwire_reducer reducer);
+/* As gpuwire_allreduce, with the same bits, for the operations and types that the GPU has.
+ * The calls of one reducer run in their order, on whichever streams. */
+gpuwire_result gpuwire_reducer_allreduce(gpuwire_reducer reducer, const void* in, void* out,
+                                         size_t count, MPI_Datatype type, MPI_Op op,
+                                         gpuwire_stream stream);
+gpuwire_result gpuwire_reducer_check(gpuwire_reducer reducer);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -12,9 +12,8 @@ namespace gpuwire {
 class Queue {
  public:
   Queue(const Context& context, const std::vector<int>& peers) {
-    gpuwire_queue handle = nullptr;
-    detail::check(gpuwire_queue_create(context.get(), peers.size(), peers.data(), &handle));
-    handle_.reset(handle);
+    handle_.reset(detail::get<gpuwire_queue>(gpuwire_queue_create, context.get(), peers.size(),
+                                             peers.data()));
   }
 
   gpuwire_queue get() const noexcept { return handle_.get(); }
@@ -28,52 +27,49 @@ class Queue {
     detail::check(gpuwire_queue_group(get(), transfers.size(), transfers.data(), stream));
   }
   void check() const { detail::check(gpuwire_queue_check(get())); }
-  Route route(int peer) const {
-    Route found{};
-    detail::check(gpuwire_queue_route(get(), peer, &found));
-    return found;
-  }
+  Route route(int peer) const { return detail::get<Route>(gpuwire_queue_route, get(), peer); }
 
  private:
-  struct Destroy {
-    void operator()(gpuwire_queue handle) const noexcept {
-      detail::report(gpuwire_queue_destroy(handle));
-    }
-  };
-  std::unique_ptr<gpuwire_queue_s, Destroy> handle_;
+  detail::Owner<gpuwire_queue_s, gpuwire_queue_destroy> handle_;
 };
 
 /// Construction and destruction are collective. Must not outlive the context.
 class Plan {
  public:
   Plan(const Context& context, const std::vector<gpuwire_piece>& pieces) {
-    gpuwire_plan handle = nullptr;
-    detail::check(gpuwire_plan_create(context.get(), pieces.size(), pieces.data(), &handle));
-    handle_.reset(handle);
+    handle_.reset(detail::get<gpuwire_plan>(gpuwire_plan_create, context.get(), pieces.size(),
+                                            pieces.data()));
   }
   Plan(const Context& context, MPI_Comm cartesian, const gpuwire_grid& grid) {
-    gpuwire_plan handle = nullptr;
-    detail::check(gpuwire_plan_create_halo(context.get(), cartesian, &grid, &handle));
-    handle_.reset(handle);
+    handle_.reset(
+        detail::get<gpuwire_plan>(gpuwire_plan_create_halo, context.get(), cartesian, &grid));
   }
 
   gpuwire_plan get() const noexcept { return handle_.get(); }
   void start(gpuwire_stream stream) const { detail::check(gpuwire_plan_start(get(), stream)); }
   void finish(gpuwire_stream stream) const { detail::check(gpuwire_plan_finish(get(), stream)); }
   void check() const { detail::check(gpuwire_plan_check(get())); }
-  Route route(int peer) const {
-    Route found{};
-    detail::check(gpuwire_plan_route(get(), peer, &found));
-    return found;
-  }
+  Route route(int peer) const { return detail::get<Route>(gpuwire_plan_route, get(), peer); }
 
  private:
-  struct Destroy {
-    void operator()(gpuwire_plan handle) const noexcept {
-      detail::report(gpuwire_plan_destroy(handle));
-    }
-  };
-  std::unique_ptr<gpuwire_plan_s, Destroy> handle_;
+  detail::Owner<gpuwire_plan_s, gpuwire_plan_destroy> handle_;
+};
+
+/// Construction and destruction are collective. Must not outlive the context.
+class Reducer {
+ public:
+  explicit Reducer(const Context& context)
+      : handle_{detail::get<gpuwire_reducer>(gpuwire_reducer_create, context.get())} {}
+
+  gpuwire_reducer get() const noexcept { return handle_.get(); }
+  void allreduce(const void* in, void* out, size_t count, MPI_Datatype type, MPI_Op op,
+                 gpuwire_stream stream) const {
+    detail::check(gpuwire_reducer_allreduce(get(), in, out, count, type, op, stream));
+  }
+  void check() const { detail::check(gpuwire_reducer_check(get())); }
+
+ private:
+  detail::Owner<gpuwire_reducer_s, gpuwire_reducer_destroy> handle_;
 };
 
 }  // namespace gpuwire

@@ -4,9 +4,9 @@
 #include <deque>
 #include <thread>
 
-#include "device/driver.hpp"
 #include "support/random_type.hpp"
 #include "support/setups.hpp"
+#include "support/stream.hpp"
 
 namespace gw::test {
 namespace {
@@ -22,23 +22,6 @@ struct Graphs {
     GW_GRAPH_FUNCTIONS(GW_BIND_FUNCTION)
   }
   GW_GRAPH_FUNCTIONS(GW_DECLARE_FUNCTION)
-};
-
-class Stream {
- public:
-  Stream() { GW_CU(cuStreamCreateWithPriority, &stream_, CU_STREAM_NON_BLOCKING, 0); }
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
-  ~Stream() { GW_CU_WARN(cuStreamDestroy, stream_); }
-
-  operator CUstream() const { return stream_; }
-  void copy(const Block& to, const Block& from) const {
-    GW_CU(cuMemcpyAsync, to.range().begin(), from.range().begin(), to.size(), stream_);
-  }
-  void synchronize() const { GW_CU(cuStreamSynchronize, stream_); }
-
- private:
-  CUstream stream_ = nullptr;
 };
 
 int next() { return (rank() + 1) % ranks(); }
@@ -78,6 +61,36 @@ TEST_P(Streams, ARingOfAnySizeDoesNotDeadlock) {
     queue.check();
     EXPECT_TRUE(in.holds(size + previous()));
   }
+}
+
+TEST_P(Streams, AllreduceFollowsItsStreamAndTheLastCall) {
+  const gpuwire::Reducer reducer{context()};
+  const std::array<Stream, 2> streams;
+  for (const size_t count : {size_t{0}, size_t{3}, 600 * KiB + 1}) {
+    const size_t size = count * sizeof(unsigned);
+    Block source{kDevice, size};
+    std::vector<unsigned> wanted(count);
+    runtime::copy(wanted.data(), source.fill(rank()).data(), size);
+    MPI_Allreduce(MPI_IN_PLACE, wanted.data(), static_cast<int>(count), MPI_UNSIGNED, MPI_SUM,
+                  MPI_COMM_WORLD);
+    const Block in{kDevice, size, 4};
+    const Block out{GPUWIRE_MEMORY_POOL, size};
+    const Block both{kDevice, size};
+    streams[0].copy(in, source);
+    reducer.allreduce(in.data(), out.data(), count, MPI_UNSIGNED, MPI_SUM, streams[0]);
+    streams[1].copy(both, source);
+    reducer.allreduce(MPI_IN_PLACE, both.data(), count, MPI_UNSIGNED, MPI_SUM, streams[1]);
+    streams[1].synchronize();
+    reducer.check();
+    for (const Block* result : {&out, &both}) {
+      std::vector<unsigned> got(count);
+      runtime::copy(got.data(), result->data(), size);
+      EXPECT_TRUE(got == wanted) << count;
+    }
+  }
+  EXPECT_TRUE(fails(GPUWIRE_ERR_UNSUPPORTED, "gpuwire_allreduce", [&] {
+    reducer.allreduce(nullptr, nullptr, 0, MPI_DOUBLE_INT, MPI_MAXLOC, streams[0]);
+  }));
 }
 
 TEST_P(Streams, ASlowProducerNeedsNoHostSynchronization) {

@@ -1,6 +1,7 @@
 // The boundary of the C API: exceptions become result codes here.
 #pragma once
 
+#include <climits>
 #include <new>
 
 #include "api/context.hpp"
@@ -57,5 +58,23 @@ inline gpuwire_memory checked(gpuwire_memory memory) {
   }
   return memory;
 }
+
+inline const CollectiveCall& checked(const CollectiveCall& call) {
+  if (const char* fault = call.fault()) throw Error{GPUWIRE_ERR_ARGUMENT, fault, "."};
+  return call;
+}
+
+inline int narrowed(size_t count) {
+  if (count <= INT_MAX) return static_cast<int>(count);
+  throw Error{GPUWIRE_ERR_ARGUMENT, "the count ", count,
+              " is above INT_MAX. Use a larger type, or several calls."};
+}
+
+inline gpuwire_request request_of(Pending& pending) {
+  return reinterpret_cast<gpuwire_request>(&pending);
+}
+
+/// Without the lock. Throws the first failure, once all are over. `statuses` may be null.
+void wait_all(std::span<gpuwire_request> requests, gpuwire_status* statuses);
 
 }  // namespace gw

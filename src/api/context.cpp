@@ -14,6 +14,7 @@ void close(Session& session) {
   bool say_goodbye = false;
   {
     const ProgressLock lock;
+    session.teams.abandon_all();
     say_goodbye = session.messenger.cancel_receives() || session.had_error;
   }
   session.engine.close(say_goodbye);

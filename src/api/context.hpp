@@ -5,20 +5,38 @@
 #include <map>
 #include <memory>
 
+#include "collective/collective.hpp"
 #include "exchange/pipework.hpp"
 #include "protocol/messenger.hpp"
 
 namespace gw {
 
+struct PendingCollective final : Pending {
+  using List = std::list<PendingCollective>;
+
+  template <class... Arguments>
+  explicit PendingCollective(List& list, const Arguments&... arguments)
+      : owner{list}, collective{arguments...} {}
+  bool collect(gpuwire_status& status, std::optional<Error>& error) override;
+
+  List& owner;
+  List::iterator place;
+  Collective collective;
+};
+
 /// What an open context holds.
 struct Session {
-  explicit Session(MPI_Comm comm) : engine{comm}, messenger{engine, comm} {
+  explicit Session(MPI_Comm comm) : engine{comm}, messenger{engine, comm}, teams{engine} {
+    team = std::make_shared<Team>(teams, engine.comm().get(), Group{comm}.ranks_in(Group{comm}));
     engine.start(messenger);
   }
 
   std::map<const void*, Owned> allocations;  ///< First, so that it is freed after the engine.
   Engine engine;
   Messenger messenger;
+  Teams teams;
+  std::shared_ptr<Team> team;
+  PendingCollective::List collectives;
   std::optional<Attendant> attendant;
   std::list<std::shared_ptr<Pipework>> pipeworks;  ///< Each keeps its queue or plan alive.
   bool had_error = false;

@@ -5,9 +5,6 @@
 namespace gw {
 namespace {
 
-Message* message_of(gpuwire_request request) { return reinterpret_cast<Message*>(request); }
-gpuwire_request request_of(Message& message) { return reinterpret_cast<gpuwire_request>(&message); }
-
 gpuwire_status empty_status() {
   return {GPUWIRE_SUCCESS, GPUWIRE_ANY_SOURCE, GPUWIRE_ANY_TAG, 0, Route{}.described()};
 }
@@ -46,28 +43,29 @@ gpuwire_request post_typed(gpuwire_context context, const Typed& typed, int peer
 
 /// Needs the lock. If the request is done, frees it and keeps its error unless there is one.
 bool collect(gpuwire_request& request, gpuwire_status* status, std::optional<Error>& error) {
-  Message* message = message_of(request);
-  if (message == nullptr) {
-    if (status != nullptr) *status = empty_status();
-    return true;
-  }
-  if (!message->done()) {
-    message->owner().engine().check_health();
+  gpuwire_status found;
+  std::optional<Error> failure;
+  if (request == nullptr) {
+    found = empty_status();
+  } else if (!reinterpret_cast<Pending*>(request)->collect(found, failure)) {
     return false;
   }
-  const Outcome& outcome = message->outcome();
-  if (status != nullptr) {
-    *status = {outcome.error ? outcome.error->code() : GPUWIRE_SUCCESS, message->peer(),
-               message->tag(), outcome.size, outcome.route.described()};
-  }
-  if (outcome.error && !error) {
-    error = Error{outcome.error->code(), "rank ", message->peer(),      ", tag ",
-                  message->tag(),        ": ",    outcome.error->what()};
-  }
-  message->owner().release(*message);
+  if (status != nullptr) *status = found;
+  if (failure && !error) error = std::move(failure);
   request = nullptr;
   return true;
 }
+
+/// For the blocking calls. A call that is refused leaves its result in the status too.
+template <class Body>
+gpuwire_result with_status(const char* call, gpuwire_status* status, const Body& body) {
+  if (status != nullptr) *status = empty_status();
+  const gpuwire_result result = guarded(call, body);
+  if (status != nullptr) status->result = result;
+  return result;
+}
+
+}  // namespace
 
 void wait_all(std::span<gpuwire_request> requests, gpuwire_status* statuses) {
   std::optional<Error> error;
@@ -82,16 +80,6 @@ void wait_all(std::span<gpuwire_request> requests, gpuwire_status* statuses) {
   if (error) throw Error{*error};
 }
 
-/// For the blocking calls. A call that is refused leaves its result in the status too.
-template <class Body>
-gpuwire_result with_status(const char* call, gpuwire_status* status, const Body& body) {
-  if (status != nullptr) *status = empty_status();
-  const gpuwire_result result = guarded(call, body);
-  if (status != nullptr) status->result = result;
-  return result;
-}
-
-}  // namespace
 }  // namespace gw
 
 using namespace gw;

@@ -1,5 +1,6 @@
-// Queues and plans.
+// Queues, plans and reducers.
 #include "api/call.hpp"
+#include "collective/reducer.hpp"
 #include "exchange/halo.hpp"
 #include "exchange/plan.hpp"
 #include "exchange/queue.hpp"
@@ -17,6 +18,7 @@ struct Handle {
 
 struct gpuwire_queue_s : gw::Handle<gw::Queue> {};
 struct gpuwire_plan_s : gw::Handle<gw::Plan> {};
+struct gpuwire_reducer_s : gw::Handle<gw::Reducer> {};
 
 namespace gw {
 namespace {
@@ -136,4 +138,26 @@ gpuwire_result gpuwire_plan_route(gpuwire_plan plan, int peer, gpuwire_route* ro
   return guarded(__func__, [&] {
     required(route, "route") = object_of(plan)->pipework().peer(peer).route.described();
   });
+}
+
+gpuwire_result gpuwire_reducer_create(gpuwire_context context, gpuwire_reducer* reducer) {
+  return guarded(__func__,
+                 [&] { create<Reducer>(context, reducer, std::ref(*session_of(context).team)); });
+}
+
+gpuwire_result gpuwire_reducer_destroy(gpuwire_reducer reducer) {
+  return guarded(__func__, [&] { destroy(reducer); });
+}
+
+gpuwire_result gpuwire_reducer_allreduce(gpuwire_reducer reducer, const void* in, void* out,
+                                         size_t count, MPI_Datatype type, MPI_Op op,
+                                         gpuwire_stream stream) {
+  return guarded(__func__, [&] {
+    object_of(reducer)->enqueue(
+        checked(calls::allreduce({0, 1}, in, out, narrowed(count), type, op)), stream);
+  });
+}
+
+gpuwire_result gpuwire_reducer_check(gpuwire_reducer reducer) {
+  return guarded(__func__, [&] { object_of(reducer)->pipework().check(); });
 }

@@ -7,6 +7,7 @@ namespace gw {
 std::vector<std::pair<std::string, uint64_t>> Counters::named() const {
   std::vector<std::pair<std::string, uint64_t>> all{{"staged_bytes", staged_bytes},
                                                     {"staged_calls", staged_calls.messages},
+                                                    {"gpu_collectives", gpu_collectives.messages},
                                                     {"kernels", kernels},
                                                     {"registrations", registrations},
                                                     {"allocations", allocations},
@@ -40,6 +41,10 @@ std::vector<std::string> Counters::report() const {
     if (wire_bytes[transport] == 0) continue;
     lines.push_back(
         cat("transport ", kTransportNames[transport], ": sent ", wire_bytes[transport], " bytes"));
+  }
+  if (gpu_collectives.messages > 0) {
+    lines.push_back(cat("collectives on the GPU: ", gpu_collectives.messages, " calls, ",
+                        gpu_collectives.bytes, " bytes"));
   }
   if (staged_calls.messages > 0) {
     lines.push_back(cat("staged through the host: ", staged_calls.messages, " calls, ",

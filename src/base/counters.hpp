@@ -25,7 +25,8 @@ struct Counters {
   std::array<Traffic, kPathNames.size()> sent{};
   std::array<Traffic, kPathNames.size()> received{};
   std::array<uint64_t, kTransportNames.size()> wire_bytes{};  ///< Sent, eager messages apart.
-  Traffic staged_calls;        ///< MPI calls of the plugin that ran on a host copy of a GPU buffer.
+  Traffic staged_calls;        ///< Calls that the MPI made on a host copy of a GPU buffer.
+  Traffic gpu_collectives;     ///< Collectives that ran on GPU memory, and their output.
   uint64_t staged_bytes = 0;   ///< Payload that passed through our host buffers.
   uint64_t kernels = 0;        ///< Launches.
   uint64_t registrations = 0;  ///< Ranges registered, exported or mapped.

@@ -1,6 +1,7 @@
 #include "base/mpi.hpp"
 
 #include <array>
+#include <numeric>
 
 #include "base/log.hpp"
 
@@ -28,6 +29,12 @@ Communicator Communicator::duplicate(MPI_Comm comm) {
   MPI_Comm copy = MPI_COMM_NULL;
   GW_MPI(Comm_dup, comm, &copy);
   return Communicator{copy};
+}
+
+std::unique_ptr<Communicator> Communicator::twin_of(MPI_Comm comm) {
+  MPI_Comm twin = MPI_COMM_NULL;
+  GW_MPI(Comm_create, comm, Group{comm}.get(), &twin);
+  return std::unique_ptr<Communicator>{new Communicator{twin}};
 }
 
 Communicator Communicator::node_of(MPI_Comm comm) {
@@ -63,6 +70,28 @@ std::optional<Error> Communicator::first_error(const std::optional<Error>& own) 
 
 void Communicator::together(const std::function<void()>& step) const {
   if (const auto error = first_error(error_of(step))) throw Error{*error};
+}
+
+std::vector<int> Group::ranks_in(const Group& other) const {
+  int size = 0;
+  GW_MPI(Group_size, group_, &size);
+  std::vector<int> own(size);
+  std::iota(own.begin(), own.end(), 0);
+  std::vector<int> translated(size);
+  GW_MPI(Group_translate_ranks, group_, size, own.data(), other.group_, translated.data());
+  return translated;
+}
+
+bool is_predefined(MPI_Datatype type) {
+  int combiner = 0;
+#if MPI_VERSION >= 4
+  std::array<MPI_Count, 4> counts{};
+  GW_MPI(Type_get_envelope_c, type, &counts[0], &counts[1], &counts[2], &counts[3], &combiner);
+#else
+  std::array<int, 3> counts{};
+  GW_MPI(Type_get_envelope, type, &counts[0], &counts[1], &counts[2], &combiner);
+#endif
+  return combiner == MPI_COMBINER_NAMED;
 }
 
 int rank_in(MPI_Comm comm) {

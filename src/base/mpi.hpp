@@ -5,8 +5,10 @@
 #include <mpi.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.hpp"
 
@@ -27,6 +29,8 @@ inline void check_mpi(int code, const char* call) {
 class Communicator {
  public:
   static Communicator duplicate(MPI_Comm comm);
+  /// As duplicate, but without the program's attributes, whose callbacks would run.
+  static std::unique_ptr<Communicator> twin_of(MPI_Comm comm);
   /// The ranks of `comm` that share memory with this one.
   static Communicator node_of(MPI_Comm comm);
   Communicator(const Communicator&) = delete;
@@ -65,6 +69,9 @@ class Group {
   Group& operator=(const Group&) = delete;
   ~Group() { warn_if_mpi_failed(PMPI_Group_free(&group_), "MPI_Group_free"); }
 
+  MPI_Group get() const { return group_; }
+  /// For each of its ranks; MPI_UNDEFINED if the other group lacks it.
+  std::vector<int> ranks_in(const Group& other) const;
   /// MPI_UNDEFINED if either group lacks it.
   int rank_in(const Group& other, int rank) const {
     int size = 0;
@@ -93,6 +100,7 @@ class OwnedType {
   MPI_Datatype type_;
 };
 
+bool is_predefined(MPI_Datatype type);
 int rank_in(MPI_Comm comm);
 int size_of(MPI_Comm comm);
 /// The largest tag that this MPI accepts.

@@ -18,6 +18,7 @@ struct Settings {
   std::optional<TransportId> transport;
   bool all_remote = false;
   bool strict = false;
+  bool gpu_collectives = true;
   LogLevel log = LogLevel::warn;
   bool report = false;
   size_t eager_limit = 16 * KiB;

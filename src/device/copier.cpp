@@ -38,6 +38,7 @@ Copier::Copier(Gpu& gpu, const ContextLife& life, Counters& counters)
   GW_CU(cuModuleGetFunction, &plain_.many, module, "gpuwire_copy_many");
   GW_CU(cuModuleGetFunction, &strided_.one, module, "gpuwire_strided_one");
   GW_CU(cuModuleGetFunction, &strided_.many, module, "gpuwire_strided_many");
+  GW_CU(cuModuleGetFunction, &reduce_, module, "gpuwire_reduce");
 
   int lowest = 0;
   int highest = 0;
@@ -138,18 +139,30 @@ void Copier::launch(Waiting<Many>& waiting) {
   if (batch.count == 1 && waiting.lane == kSmall && crosses_pcie(latest_plain_)) {
     copy_by_engine(lane, latest_plain_);  // Alone, it ends 2 to 3 us before a kernel would.
   } else {
-    batch.signal = {lane.finished_blocks, reinterpret_cast<uint32_t*>(lane.flag), lane.issued + 1,
-                    batch.signal.leaves_gpu};
-    void* arguments = &batch;  // A batch of one starts as a longer one does.
-    const ContextScope scope{life_.get()};
-    GW_CU(cuLaunchKernel, batch.count == 1 ? waiting.one : waiting.many, waiting.blocks, 1, 1,
-          kernel::kThreads, 1, 1, 0, lane.stream.get(), &arguments, nullptr);
-    ++lane.issued;
-    ++counters_.kernels;
+    // A batch of one starts as a longer one does.
+    launch(lane, batch.count == 1 ? waiting.one : waiting.many, waiting.blocks, batch.signal);
   }
   batch.count = 0;
   batch.signal.leaves_gpu = false;
   waiting.blocks = 0;
+}
+
+void Copier::launch(Lane& lane, CUfunction function, uint32_t blocks, kernel::Signal& signal) {
+  signal = {lane.finished_blocks, reinterpret_cast<uint32_t*>(lane.flag), lane.issued + 1,
+            signal.leaves_gpu};
+  void* arguments = &signal;
+  const ContextScope scope{life_.get()};
+  GW_CU(cuLaunchKernel, function, blocks, 1, 1, kernel::kThreads, 1, 1, 0, lane.stream.get(),
+        &arguments, nullptr);
+  ++lane.issued;
+  ++counters_.kernels;
+}
+
+Fence Copier::reduce(kernel::Reduce reduce) {
+  if (failure_) throw Error{*failure_};
+  Lane& lane = lanes_[kReduce];
+  launch(lane, reduce_, kernel::blocks_for(reduce), reduce.signal);
+  return {*lane.flag, lane.issued, failure_};
 }
 
 /// A stream that has faulted never writes its flag, so a wait on it must be ended from here.

@@ -4,6 +4,7 @@
 
 #include "device/context.hpp"
 #include "device/gpu.hpp"
+#include "device/kernels/reduce.hpp"
 #include "device/kernels/strided.hpp"
 
 namespace gw {
@@ -17,6 +18,7 @@ class Copier {
 
   CUmodule module() const { return module_.get(); }
   Fence copy(const Copy& copy);
+  Fence reduce(kernel::Reduce reduce);
   void flush(Clock::time_point now, size_t expected);
 
  private:
@@ -27,7 +29,7 @@ class Copier {
     uint32_t* finished_blocks = nullptr;
     uint32_t issued = 0;
   };
-  enum LaneName : uint8_t { kSmall, kStrided, kLarge, kToHost, kFromHost, kLaneCount };
+  enum LaneName : uint8_t { kSmall, kStrided, kLarge, kToHost, kFromHost, kReduce, kLaneCount };
 
   /// The copies that wait for the next launch of one kernel.
   template <class Many>
@@ -46,6 +48,8 @@ class Copier {
   Fence copy_by_engine(Lane& lane, const Copy& copy);
   template <class Many>
   void launch(Waiting<Many>& waiting);
+  /// The kernel's arguments must start with `signal`.
+  void launch(Lane& lane, CUfunction function, uint32_t blocks, kernel::Signal& signal);
   void look_for_faults();
 
   Gpu& gpu_;
@@ -59,6 +63,7 @@ class Copier {
   std::array<Lane, kLaneCount> lanes_;
   Waiting<kernel::CopyMany> plain_{kSmall};
   Waiting<kernel::StridedMany> strided_{kStrided};
+  CUfunction reduce_ = nullptr;
   Copy latest_plain_{};
   size_t last_count_ = 0;
   Clock::time_point last_growth_;

@@ -2,23 +2,33 @@
 
 #include <algorithm>
 
+#include "device/kernels/reduce.hpp"
+
 namespace gw {
-namespace {
-
-void wait_for(CUstream stream, const kernel::Gate& gate) {
-  GW_CU(cuStreamWaitValue32, stream, address_of(gate.word), gate.value,
-        gate.by_bits ? CU_STREAM_WAIT_VALUE_AND : CU_STREAM_WAIT_VALUE_GEQ);
-}
-
-void store(CUstream stream, uint32_t* word, uint32_t value) {
-  GW_CU(cuStreamWriteValue32, stream, address_of(word), value, 0);
-}
-
-}  // namespace
 
 CudaStreamWork::CudaStreamWork(Gpu& gpu, const ContextLife& life, CUmodule module)
     : gpu_{gpu}, life_{life} {
   GW_CU(cuModuleGetFunction, &function_, module, "gpuwire_gated");
+  GW_CU(cuModuleGetFunction, &reduce_, module, "gpuwire_reduce");
+}
+
+void CudaStreamWork::wait_for(void* stream, const kernel::Gate& gate) {
+  const ContextScope scope{life_.get()};
+  GW_CU(cuStreamWaitValue32, static_cast<CUstream>(stream), address_of(gate.word), gate.value,
+        gate.by_bits ? CU_STREAM_WAIT_VALUE_AND : CU_STREAM_WAIT_VALUE_GEQ);
+}
+
+void CudaStreamWork::store(void* stream, uint32_t* word, uint32_t value) {
+  const ContextScope scope{life_.get()};
+  GW_CU(cuStreamWriteValue32, static_cast<CUstream>(stream), address_of(word), value, 0);
+}
+
+void CudaStreamWork::enqueue(void* stream, const kernel::Reduce& reduce) {
+  kernel::Reduce copy = reduce;
+  void* arguments = &copy;
+  const ContextScope scope{life_.get()};
+  GW_CU(cuLaunchKernel, reduce_, kernel::blocks_for(reduce), 1, 1, kernel::kThreads, 1, 1, 0,
+        static_cast<CUstream>(stream), &arguments, nullptr);
 }
 
 void CudaStreamWork::launch(CUstream stream, kernel::Gated gated, uint32_t most_blocks) {
@@ -32,8 +42,7 @@ void CudaStreamWork::enqueue(void* stream, const kernel::Gated& gated) {
   constexpr uint32_t kMostSpinning = 128;
   constexpr uint32_t kMostBlocks = 256;
   const ContextScope scope{life_.get()};
-  for (uint32_t i = 0; !gated.spins && i < gated.gate_count; ++i)
-    wait_for(static_cast<CUstream>(stream), gated.gates[i]);
+  for (uint32_t i = 0; !gated.spins && i < gated.gate_count; ++i) wait_for(stream, gated.gates[i]);
   launch(static_cast<CUstream>(stream), gated, gated.spins ? kMostSpinning : kMostBlocks);
 }
 

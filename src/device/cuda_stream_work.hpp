@@ -13,6 +13,9 @@ class CudaStreamWork final : public StreamWork {
 
   void enqueue(void* stream, const kernel::Gated& gated) override;
   void enqueue(void* stream, const kernel::Gated& gated, const Copy& copy) override;
+  void enqueue(void* stream, const kernel::Reduce& reduce) override;
+  void wait_for(void* stream, const kernel::Gate& gate) override;
+  void store(void* stream, uint32_t* word, uint32_t value) override;
   bool is_capturing(void* stream) override;
   Owned upload(std::span<const std::byte> bytes) override;
   void synchronize() override;
@@ -23,6 +26,7 @@ class CudaStreamWork final : public StreamWork {
   Gpu& gpu_;
   const ContextLife& life_;
   CUfunction function_ = nullptr;
+  CUfunction reduce_ = nullptr;
 };
 
 }  // namespace gw

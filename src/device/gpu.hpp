@@ -22,6 +22,9 @@ enum class Direction : uint8_t {
   from_host,  ///< From memory pinned by Gpu::pin.
 };
 
+namespace kernel {
+struct Reduce;
+}
 class Layout;
 class StreamWork;
 
@@ -93,6 +96,9 @@ class Gpu {
   /// While fewer than `expected` are waiting, and more keep coming, it lets them gather.
   virtual void flush(Clock::time_point now, size_t expected) = 0;
 
+  /// Starts at once. Reductions finish in order.
+  virtual Fence reduce(const kernel::Reduce& reduce) = 0;
+
   virtual StreamWork& stream_work() = 0;
 
   virtual Owned allocate(size_t size) = 0;
@@ -116,6 +122,8 @@ std::unique_ptr<Gpu> open_gpu(const Allocation& allocation, Counters& counters);
 class Gpus {
  public:
   explicit Gpus(Counters& counters) : counters_{counters} {}
+
+  bool any() const { return !gpus_.empty(); }
 
   Gpu& owner_of(const Allocation& allocation) {
     for (const auto& gpu : gpus_) {

@@ -17,6 +17,9 @@ class StreamWork {
   virtual void enqueue(void* stream, const kernel::Gated& gated) = 0;
   /// The same for one gate and one contiguous copy, by a copy engine.
   virtual void enqueue(void* stream, const kernel::Gated& gated, const Copy& copy) = 0;
+  virtual void enqueue(void* stream, const kernel::Reduce& reduce) = 0;
+  virtual void wait_for(void* stream, const kernel::Gate& gate) = 0;
+  virtual void store(void* stream, uint32_t* word, uint32_t value) = 0;
   virtual bool is_capturing(void* stream) = 0;
   /// A copy in GPU memory, in place by the time that this returns.
   virtual Owned upload(std::span<const std::byte> bytes) = 0;

@@ -13,11 +13,16 @@ struct Buffer {
   Allocation allocation;
   Gpu* gpu = nullptr;                      ///< Set if and only if the buffer is in GPU memory.
   std::shared_ptr<const Layout> layout{};  ///< Null if the bytes lie in a row.
+  size_t skipped = 0;  ///< Packed bytes of the layout before the first one here.
 
+  Buffer part(size_t offset, size_t size) const {
+    return {range.part(layout ? 0 : offset, size), allocation, gpu, layout,
+            layout ? skipped + offset : 0};
+  }
   gpuwire_memory kind() const { return allocation.kind; }
   /// One end of a copy that starts `offset` bytes into the message.
   std::pair<std::byte*, Strided> at(size_t offset, bool is_source) const {
-    if (layout) return {range.data, {layout.get(), offset, is_source}};
+    if (layout) return {range.data, {layout.get(), skipped + offset, is_source}};
     return {range.part(offset, 0).data, {}};
   }
 };

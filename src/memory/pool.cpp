@@ -1,5 +1,7 @@
 #include "memory/pool.hpp"
 
+#include <bit>
+
 namespace gw {
 namespace {
 
@@ -8,7 +10,7 @@ constexpr size_t kAlignment = 256;
 }  // namespace
 
 Slab::Slab(PoolUse use, Gpu* gpu, size_t size, Counters& counters) : counters_{counters} {
-  if (use == PoolUse::gpu_landing) {
+  if (use == PoolUse::gpu_landing || use == PoolUse::scratch) {
     memory_ = gpu->allocate(size);
     exposure_ = {{memory_.get(), size}, GPUWIRE_MEMORY_DEVICE, gpu, nullptr};
     counters.gpu_memory += size;
@@ -33,9 +35,10 @@ Region* Slab::region(Transports& transports, TransportId id, bool sending) {
 }
 
 size_t Pools::budget(PoolUse use) const {
-  if (use == PoolUse::staging) return slab_size(use);
+  if (use == PoolUse::staging || use == PoolUse::scratch) return slab_size(use);
   // A little of each limit is left for staging, and for the flags that every open GPU has.
-  if (use == PoolUse::gpu_landing) return settings_.gpu_limit - 2 * MiB;
+  if (use == PoolUse::gpu_landing)
+    return std::max(settings_.gpu_limit - 2 * MiB - slab_size(PoolUse::scratch), 2 * MiB);
   return std::max(settings_.pinned_limit / 2 - slab_size(PoolUse::staging),
                   round_up(settings_.chunk_size, kAlignment));
 }
@@ -43,14 +46,15 @@ size_t Pools::budget(PoolUse use) const {
 size_t Pools::slab_size(PoolUse use) const {
   if (use == PoolUse::staging)
     return std::min(2 * MiB, round_down(settings_.pinned_limit / 16, 4 * KiB));
+  if (use == PoolUse::scratch) return std::min(64 * MiB, std::bit_floor(settings_.gpu_limit / 4));
   if (use == PoolUse::gpu_landing) return round_down(std::min(32 * MiB, budget(use)), 2 * MiB);
   const size_t chunk = round_up(settings_.chunk_size, kAlignment);
   return std::min(4 * chunk, round_down(budget(use), chunk));
 }
 
 size_t Pools::largest_lease(PoolUse use) const {
-  return use == PoolUse::gpu_landing || use == PoolUse::staging ? slab_size(use) / 2
-                                                                : settings_.chunk_size;
+  return use == PoolUse::transit || use == PoolUse::host_landing ? settings_.chunk_size
+                                                                 : slab_size(use) / 2;
 }
 
 Lease Pools::try_lease(PoolUse use, Gpu* gpu, size_t size) {

@@ -14,6 +14,7 @@ enum class PoolUse : uint8_t {
   transit,       ///< Pinned. Held only while a local copy or a granted send runs.
   host_landing,  ///< Pinned and shared. Granted to a sender.
   gpu_landing,   ///< On the GPU. Granted to a sender.
+  scratch,       ///< On the GPU. For reductions: one slab.
   staging,       ///< Pinned. For the copies of staging.hpp: one slab.
 };
 
@@ -23,6 +24,7 @@ class Slab {
   Slab(PoolUse use, Gpu* gpu, size_t size, Counters& counters);
 
   gpuwire_memory kind() const { return exposure_.kind; }
+  Range range() const { return exposure_.range; }
   /// Null if the transport needs none. Registers the slab on first use.
   Region* region(Transports& transports, TransportId id, bool sending);
   FreeList& free_list() { return *free_; }

@@ -1,7 +1,7 @@
 add_library(gpuwire_mpi SHARED
   collectives.cpp completion.cpp errors.cpp file_io.cpp fortran.cpp held.cpp local.cpp
   operation.cpp plugin.cpp point_to_point.cpp probe.cpp receiving.cpp refused.cpp requests.cpp
-  rooms.cpp sending.cpp stage.cpp startup.cpp)
+  sending.cpp startup.cpp teams.cpp)
 add_library(gpuwire::mpi ALIAS gpuwire_mpi)
 target_link_libraries(gpuwire_mpi PUBLIC MPI::MPI_C PRIVATE gpuwire_core)
 target_include_directories(gpuwire_mpi PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

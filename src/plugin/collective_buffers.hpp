@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "plugin/stage.hpp"
+#include "plugin/staged.hpp"
 
 namespace gw::plugin::buffers {
 

@@ -1,16 +1,17 @@
 // Collectives, blocking and not.
+#include "collective/collective.hpp"
 #include "plugin/collective_buffers.hpp"
 #include "plugin/wrap.hpp"
 
 namespace gw::plugin {
 namespace {
 
-/// The communicator is the last of the `Arity` parameters that both forms have.
+// In all of these, the communicator is the last of the `Arity` parameters that both forms have.
+
 template <size_t Arity>
-int collective(const auto& describe, auto call, auto... parameters) {
-  std::tuple all{parameters...};
+int on_copies(const auto& describe, auto call, auto all) {
   MPI_Request* request = nullptr;
-  if constexpr (sizeof...(parameters) > Arity) request = std::get<Arity>(all);
+  if constexpr (std::tuple_size_v < decltype(all) >> Arity) request = std::get<Arity>(all);
   const auto prepare = [&]<size_t... I>(Stage & stage, std::index_sequence<I...>) {
     describe(stage, std::get<I>(all)...);
   };
@@ -20,37 +21,138 @@ int collective(const auto& describe, auto call, auto... parameters) {
       [&] { return std::apply(call, all); });
 }
 
+class CollectiveOperation final : public Operation {
+ public:
+  /// Needs the lock.
+  CollectiveOperation(MPI_Comm comm, std::shared_ptr<Team> team, const CollectiveCall& call,
+                      Collective::Fallback fallback)
+      : Operation{Blame::comm(comm)},
+        collective_{std::in_place, std::move(team), call, std::move(fallback)} {}
+
+  bool is_left_to_caller() const { return !ran_on_gpu_ && !error_; }
+
+ private:
+  bool advance() override {
+    if (!collective_->test()) return false;
+    error_ = collective_->outcome().error;
+    ran_on_gpu_ = collective_->ran_on_gpu();
+    collective_.reset();  // Here, because this runs under the lock.
+    return true;
+  }
+
+  std::optional<Collective> collective_;
+  bool ran_on_gpu_ = false;
+};
+
+/// Where a call has its output buffer and its types. The input is the first parameter.
+struct Positions {
+  size_t out;
+  size_t in_type;
+  size_t out_type;
+};
+
+template <size_t Arity, Positions At>
+Collective::Fallback fallback_for(CollectiveCall& own, auto call, auto all) {
+  return [call, all, types = own.keep_types()](const CollectiveCall& staged, MPI_Comm comm,
+                                               MPI_Request* request) mutable {
+    const auto use = [](const Operand& operand, auto& data, MPI_Datatype& type) {
+      if (operand.blocks == 0) return;
+      if (data != MPI_IN_PLACE) data = pointer_to(address_of(operand.data));
+      type = operand.type;
+    };
+    std::get<At.in_type>(all) = staged.in.blocks > 0 ? staged.in.type : staged.out.type;
+    use(staged.in, std::get<0>(all), std::get<At.in_type>(all));
+    use(staged.out, std::get<At.out>(all), std::get<At.out_type>(all));
+    std::get<Arity - 1>(all) = comm;
+    std::get<Arity>(all) = request;
+    return std::apply(call, all);
+  };
+}
+
+/// The team to vote in, if there is to be a vote. All ranks come to the same answer.
+std::shared_ptr<Team> team_for(MPI_Comm comm, bool blocks) {
+  auto team = running != nullptr ? running->teams().of(comm, blocks) : nullptr;
+  return team && (blocks || team->twin() != MPI_COMM_NULL) ? team : nullptr;
+}
+
+/// True if the call can go straight to the MPI.
+bool declined(Team& team, const CollectiveCall& own, bool blocks) {
+  if (!lies_on_host(own)) return false;
+  const ProgressLock lock;
+  if (!blocks && !team.idle()) return false;
+  team.decline();
+  return true;
+}
+
+template <size_t Arity, Positions At>
+int on_gpu(const auto& normalize, const auto& describe, auto call, auto all) {
+  constexpr bool kBlocks = std::tuple_size_v<decltype(all)> == Arity;
+  MPI_Comm comm = std::get<Arity - 1>(all);
+  return guarded(call.name, Blame::comm(comm), [&] {
+    const std::shared_ptr<Team> team = team_for(comm, kBlocks);
+    if (!team) return on_copies<Arity>(describe, call, all);
+    CollectiveCall own = [&]<size_t... I>(std::index_sequence<I...>) {
+      return normalize(Seat{team->rank(), team->size()}, std::get<I>(all)...);
+    }
+    (std::make_index_sequence<Arity - 1>{});
+    if (own.fault() != nullptr || (own.reduces() && !own.arithmetic()))
+      return on_copies<Arity>(describe, call, all);
+    if (declined(*team, own, kBlocks)) {
+      if (!kBlocks) std::get<Arity - 1>(all) = team->twin();
+      return std::apply(call, all);
+    }
+    if constexpr (kBlocks) {
+      CollectiveOperation operation = [&] {
+        const ProgressLock lock;
+        return CollectiveOperation{comm, team, own, {}};
+      }();
+      const int code = complete(operation, call.name, MPI_STATUS_IGNORE);
+      return operation.is_left_to_caller() ? on_copies<Arity>(describe, call, all) : code;
+    } else {
+      Collective::Fallback fallback = fallback_for<Arity, At>(own, call, all);
+      const ProgressLock lock;
+      return hand_out(std::make_unique<CollectiveOperation>(comm, team, own, std::move(fallback)),
+                      std::get<Arity>(all));
+    }
+  });
+}
+
 }  // namespace
 }  // namespace gw::plugin
 
 using namespace gw::plugin;
 
 // clang-format off
-#define GW_HANDLER(arity, describe) \
-  [](auto... p) { return collective<arity>([](auto&... q) { buffers::describe(q...); }, p...); }
-#define GW_COLLECTIVE(blocking, arity, nonblocking, with_request, describe) \
-  GW_WRAP_COUNTED(blocking, arity, GW_HANDLER(arity, describe))             \
-  GW_WRAP_COUNTED(nonblocking, with_request, GW_HANDLER(arity, describe))
+#define GW_BOTH(blocking, arity, nonblocking, with_request, ...) \
+  GW_WRAP_COUNTED(blocking, arity, __VA_ARGS__) GW_WRAP_COUNTED(nonblocking, with_request, __VA_ARGS__)
+#define GW_DESCRIBE(name) [](auto&... q) { buffers::name(q...); }
+#define GW_STAGED(blocking, arity, nonblocking, with_request, name)           \
+  GW_BOTH(blocking, arity, nonblocking, with_request, [](auto call, auto... p) { \
+    return on_copies<arity>(GW_DESCRIBE(name), call, std::tuple{p...}); })
+#define GW_ON_GPU(blocking, arity, nonblocking, with_request, name, ...)      \
+  GW_BOTH(blocking, arity, nonblocking, with_request, [](auto call, auto... p) { \
+    return on_gpu<arity, Positions{__VA_ARGS__}>(gw::calls::name, GW_DESCRIBE(name), call, std::tuple{p...}); })
 
-GW_COLLECTIVE(Bcast,                5, Ibcast,                 6, bcast)
-GW_COLLECTIVE(Gather,               8, Igather,                9, gather)
-GW_COLLECTIVE(Gatherv,              9, Igatherv,              10, gatherv)
-GW_COLLECTIVE(Scatter,              8, Iscatter,               9, scatter)
-GW_COLLECTIVE(Scatterv,             9, Iscatterv,             10, scatterv)
-GW_COLLECTIVE(Allgather,            7, Iallgather,             8, allgather)
-GW_COLLECTIVE(Allgatherv,           8, Iallgatherv,            9, allgatherv)
-GW_COLLECTIVE(Alltoall,             7, Ialltoall,              8, alltoall)
-GW_COLLECTIVE(Alltoallv,            9, Ialltoallv,            10, alltoallv)
-GW_COLLECTIVE(Alltoallw,            9, Ialltoallw,            10, alltoallw)
-GW_COLLECTIVE(Reduce,               7, Ireduce,                8, reduce)
-GW_COLLECTIVE(Allreduce,            6, Iallreduce,             7, allreduce)
-GW_COLLECTIVE(Scan,                 6, Iscan,                  7, allreduce)
-GW_COLLECTIVE(Exscan,               6, Iexscan,                7, exscan)
-GW_COLLECTIVE(Reduce_scatter,       6, Ireduce_scatter,        7, reduce_scatter)
-GW_COLLECTIVE(Reduce_scatter_block, 6, Ireduce_scatter_block,  7, reduce_scatter_block)
-GW_COLLECTIVE(Neighbor_allgather,   7, Ineighbor_allgather,    8, neighbor_allgather)
-GW_COLLECTIVE(Neighbor_allgatherv,  8, Ineighbor_allgatherv,   9, neighbor_allgatherv)
-GW_COLLECTIVE(Neighbor_alltoall,    7, Ineighbor_alltoall,     8, neighbor_alltoall)
-GW_COLLECTIVE(Neighbor_alltoallv,   9, Ineighbor_alltoallv,   10, neighbor_alltoallv)
-GW_COLLECTIVE(Neighbor_alltoallw,   9, Ineighbor_alltoallw,   10, neighbor_alltoallw)
+GW_ON_GPU(Bcast,                5, Ibcast,                 6, bcast,                0, 2, 2)
+GW_ON_GPU(Allgather,            7, Iallgather,             8, allgather,            3, 2, 5)
+GW_ON_GPU(Allgatherv,           8, Iallgatherv,            9, allgatherv,           3, 2, 6)
+GW_ON_GPU(Alltoall,             7, Ialltoall,              8, alltoall,             3, 2, 5)
+GW_ON_GPU(Alltoallv,            9, Ialltoallv,            10, alltoallv,            4, 3, 7)
+GW_ON_GPU(Reduce,               7, Ireduce,                8, reduce,               1, 3, 3)
+GW_ON_GPU(Allreduce,            6, Iallreduce,             7, allreduce,            1, 3, 3)
+GW_ON_GPU(Reduce_scatter,       6, Ireduce_scatter,        7, reduce_scatter,       1, 3, 3)
+GW_ON_GPU(Reduce_scatter_block, 6, Ireduce_scatter_block,  7, reduce_scatter_block, 1, 3, 3)
+
+GW_STAGED(Gather,               8, Igather,                9, gather)
+GW_STAGED(Gatherv,              9, Igatherv,              10, gatherv)
+GW_STAGED(Scatter,              8, Iscatter,               9, scatter)
+GW_STAGED(Scatterv,             9, Iscatterv,             10, scatterv)
+GW_STAGED(Alltoallw,            9, Ialltoallw,            10, alltoallw)
+GW_STAGED(Scan,                 6, Iscan,                  7, allreduce)
+GW_STAGED(Exscan,               6, Iexscan,                7, exscan)
+GW_STAGED(Neighbor_allgather,   7, Ineighbor_allgather,    8, neighbor_allgather)
+GW_STAGED(Neighbor_allgatherv,  8, Ineighbor_allgatherv,   9, neighbor_allgatherv)
+GW_STAGED(Neighbor_alltoall,    7, Ineighbor_alltoall,     8, neighbor_alltoall)
+GW_STAGED(Neighbor_alltoallv,   9, Ineighbor_alltoallv,   10, neighbor_alltoallv)
+GW_STAGED(Neighbor_alltoallw,   9, Ineighbor_alltoallw,   10, neighbor_alltoallw)
 // clang-format on

@@ -1,7 +1,7 @@
 // MPI-IO on GPU buffers. A read may stop short at the end of the file, so it updates its buffer.
 #include <map>
 
-#include "plugin/stage.hpp"
+#include "plugin/staged.hpp"
 #include "plugin/wrap.hpp"
 
 namespace gw::plugin {
@@ -34,7 +34,7 @@ template <size_t At>
 int begin(auto call, auto... parameters) {
   std::tuple all{parameters...};
   return guarded(call.name, Blame::file(std::get<0>(all)), [&] {
-    Stage stage;
+    Stage stage = new_stage();
     add_buffer<At>(stage, all);
     pass_on(std::apply(call, all));
     const ProgressLock lock;

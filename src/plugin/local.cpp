@@ -1,6 +1,6 @@
 // Calls that involve no other rank: packing and local reduction.
 #include "memory/staging.hpp"
-#include "plugin/stage.hpp"
+#include "plugin/staged.hpp"
 #include "plugin/wrap.hpp"
 
 namespace gw::plugin {

@@ -11,6 +11,7 @@ void Plugin::close() {
   {
     const ProgressLock lock;
     while (!posted_.empty()) posted_.back()->withdraw();
+    teams_.all().abandon_all();
   }
   engine_.close(false);
   GW_MPI(Comm_free_keyval, &comm_key_);

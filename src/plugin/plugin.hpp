@@ -1,7 +1,9 @@
 #pragma once
 
+#include "collective/stage.hpp"
 #include "plugin/held.hpp"
 #include "plugin/requests.hpp"
+#include "plugin/teams.hpp"
 #include "protocol/engine.hpp"
 
 namespace gw::plugin {
@@ -32,6 +34,7 @@ class Plugin final : public Matcher {
 
   Engine& engine() { return engine_; }
   const Services& services() const { return engine_.services(); }
+  CommTeams& teams() { return teams_; }
   Requests& requests() { return requests_; }
   HeldMessages& held() { return held_; }
   const Communicator& self() const { return self_; }
@@ -57,6 +60,7 @@ class Plugin final : public Matcher {
   Engine engine_{MPI_COMM_WORLD};
   Communicator self_ = Communicator::duplicate(
       MPI_COMM_WORLD);  // MPICH 4.0 crashes on a matched receive in a copy of MPI_COMM_SELF.
+  CommTeams teams_{engine_};
   HeldMessages held_{engine_.magic()};
   std::vector<Posted*> posted_;
   size_t next_posted_ = 0;
@@ -70,10 +74,8 @@ class Plugin final : public Matcher {
 inline Plugin* running = nullptr;
 
 inline Plugin& plugin() {
-  if (running != nullptr) return *running;
-  throw Error{
-      GPUWIRE_ERR_UNSUPPORTED,
-      "GPU buffers need MPI_Init or MPI_Init_thread; MPI sessions alone are not supported."};
+  if (running == nullptr) refuse_without_init();
+  return *running;
 }
 
 /// Hands an operation to the program as a request.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "layout/datatype.hpp"
+#include "memory/room.hpp"
 #include "plugin/plugin.hpp"
-#include "plugin/rooms.hpp"
 #include "protocol/receive.hpp"
 
 namespace gw::plugin {

@@ -2,8 +2,8 @@
 
 #include <climits>
 
+#include "memory/room.hpp"
 #include "memory/staging.hpp"
-#include "plugin/rooms.hpp"
 #include "protocol/send.hpp"
 
 namespace gw::plugin {

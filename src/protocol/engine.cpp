@@ -65,7 +65,8 @@ void Engine::announce(const Send& send, int dest, int tag, MPI_Comm comm) {
 }
 
 bool Engine::busy() const {
-  return !switchboard_.idle() || matcher_->busy() || control_.backed_up();
+  return !switchboard_.idle() || matcher_->busy() || control_.backed_up() ||
+         (client_ != nullptr && client_->busy());
 }
 
 void Engine::poll(Clock::time_point now) noexcept {
@@ -74,6 +75,7 @@ void Engine::poll(Clock::time_point now) noexcept {
     // A new match is answered at once. Only so many receives are posted, so control cannot starve.
     if (!matcher_->poll(now)) control_.poll();
     transports_.network().progress(now);
+    if (client_ != nullptr) client_->poll(now);
     switchboard_.advance(now);
     transports_.network().flush();
     control_.flush();

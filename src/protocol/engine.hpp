@@ -18,6 +18,9 @@ class Matcher {
 };
 
 struct Departure {
+  /// A goodbye may overtake the peer's last messages on other communicators.
+  bool is_final(Clock::time_point now) const { return now - time > std::chrono::seconds{1}; }
+
   Clock::time_point time;
   Error error;  ///< For what still waits on the peer.
 };
@@ -30,6 +33,8 @@ class Engine final : private Pollable {
   /// Without `settings`, it reads the environment.
   explicit Engine(MPI_Comm comm, const std::optional<Settings>& settings = {});
 
+  /// For a layer above that starts transfers of its own. It must stay alive until close().
+  void attach(Pollable& client) { client_ = &client; }
   /// Joins the progress loop. The matcher must stay alive until close().
   void start(Matcher& matcher);
   /// For an engine that its owner polls, under a lock of its own, and that must not call CUDA
@@ -79,6 +84,7 @@ class Engine final : private Pollable {
   Services services_{settings_, counters_, control_,     transports_, pools_,
                      cache_,    planner_,  switchboard_, &memory_};
   Matcher* matcher_ = nullptr;
+  Pollable* client_ = nullptr;
   Metronome housekeeping_{std::chrono::milliseconds{5}};
   std::map<int, Departure> departed_;
   std::optional<Error> broken_;

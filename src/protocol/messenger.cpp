@@ -2,6 +2,18 @@
 
 namespace gw {
 
+bool Message::collect(gpuwire_status& status, std::optional<Error>& error) {
+  if (!done()) {
+    owner_.engine().check_health();
+    return false;
+  }
+  status = status_of(outcome(), peer_, tag_);
+  if (const auto& own = outcome().error)
+    error = Error{own->code(), "rank ", peer_, ", tag ", tag_, ": ", own->what()};
+  owner_.release(*this);
+  return true;
+}
+
 Messenger::Messenger(Engine& engine, MPI_Comm comm)
     : engine_{engine},
       comm_{Communicator::duplicate(comm)},
@@ -141,10 +153,8 @@ bool Messenger::cancel_receives() {
 }
 
 void Messenger::cancel_receives_from_departed(Clock::time_point now) {
-  // A goodbye travels on another communicator, so it may overtake the peer's last messages.
-  constexpr auto kGrace = std::chrono::seconds{1};
   const auto& departed = engine_.departed();
-  const auto gone = [&](const auto& entry) { return now - entry.second.time > kGrace; };
+  const auto gone = [&](const auto& entry) { return entry.second.is_final(now); };
   const bool all_gone = std::count_if(departed.begin(), departed.end(), gone) == comm_.size() - 1;
   for (size_t i = 0; i < requests_.size(); ++i) {
     const int source = posted_[i]->peer_;

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "protocol/engine.hpp"
+#include "protocol/pending.hpp"
 #include "protocol/receive.hpp"
 #include "protocol/send.hpp"
 
@@ -12,12 +13,11 @@ namespace gw {
 class Messenger;
 
 /// One send or receive, from its posting until its owner releases it.
-class Message {
+class Message final : public Pending {
  public:
   Message(Messenger& owner, int peer, int tag) : owner_{owner}, peer_{peer}, tag_{tag} {}
 
-  Messenger& owner() const { return owner_; }
-  int peer() const { return peer_; }
+  bool collect(gpuwire_status& status, std::optional<Error>& error) override;
   int tag() const { return tag_; }
   bool done() const { return result_.has_value() || (transfer_ != nullptr && transfer_->done()); }
   const Outcome& outcome() const { return result_ ? *result_ : transfer_->outcome(); }

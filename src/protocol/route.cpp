@@ -76,6 +76,9 @@ const char* text_of(Reason reason) {
       return "the network card reaches GPU memory";
     case Reason::forced:
       return "GPUWIRE_PATH or GPUWIRE_TRANSPORT asks for it";
+    case Reason::staged_collective:
+      return "the MPI works on a host copy, because some rank holds host memory or the GPU cannot "
+             "do this collective";
     case Reason::strided:
       return "a datatype with gaps is packed or unpacked in a buffer of ours";
     case Reason::not_exportable:

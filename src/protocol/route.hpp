@@ -13,6 +13,7 @@ enum class Reason : uint8_t {
   one_end_on_host,
   gpudirect,
   forced,
+  staged_collective,
   // Why a buffer cannot be used in place.
   strided,
   not_exportable,

@@ -24,7 +24,7 @@ Error Transfer::peer_failure(Bytes message) const {
                " on rank ",
                name_.peer,
                " failed: ",
-               std::string_view{reinterpret_cast<const char*>(message.data()), message.size()}};
+               text_in(message)};
 }
 
 Switchboard::Switchboard(Control& control, std::pmr::memory_resource* memory)

@@ -11,7 +11,8 @@ target_link_libraries(gpuwire-info PRIVATE gpuwire_tool_support)
 target_compile_definitions(gpuwire-info PRIVATE GPUWIRE_VERSION_TEXT="${PROJECT_VERSION}")
 
 if(GPUWIRE_BUILD_CUDA_PROGRAMS)
-  add_executable(gpuwire-bench bench/kernels.cu bench/main.cpp bench/messages.cpp bench/streams.cpp)
+  add_executable(gpuwire-bench
+    bench/collectives.cpp bench/kernels.cu bench/main.cpp bench/messages.cpp bench/streams.cpp)
   target_link_libraries(gpuwire-bench PRIVATE gpuwire_tool_support)
   add_executable(heat ${PROJECT_SOURCE_DIR}/docs/examples/heat.cu)
   target_link_libraries(heat PRIVATE gpuwire::gpuwire)

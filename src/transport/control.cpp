@@ -90,7 +90,7 @@ void Control::expect_next() {
          comm_.get(), &arrival_);
 }
 
-void Control::poll() {
+void Control::poll(bool thorough) {
   bool heard = false;
   for (Ring& ring : rings_.inbound()) {
     const size_t size = ring.read(ring_inbox_.data());
@@ -100,7 +100,7 @@ void Control::poll() {
   }
   // The MPI's progress loop is slow beside a ring. Peers that have one announce their parcels.
   const bool all_have_rings = rings_.inbound().size() == static_cast<size_t>(comm_.size());
-  const bool mpi_can_wait = announced_ <= 0 && (heard || all_have_rings);
+  const bool mpi_can_wait = announced_ <= 0 && ((heard && !thorough) || all_have_rings);
   if (mpi_can_wait && ++polls_without_mpi_ < 64) return;
   polls_without_mpi_ = 0;
 

@@ -26,6 +26,10 @@ enum class Topic : uint8_t {
   // To the engine.
   goodbye,
   parcel_sent,
+  // To a team.
+  vote,
+  collective_offer,
+  collective_failed,
   first_transport,  ///< Each transport has a topic of its own, from here on.
 };
 
@@ -50,6 +54,10 @@ T take(Bytes& bytes) {
   std::memcpy(&value, bytes.data(), sizeof(T));
   bytes = bytes.subspan(sizeof(T));
   return value;
+}
+
+inline std::string_view text_in(Bytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
 class Control {
@@ -79,8 +87,8 @@ class Control {
   void flush();
   /// True once the MPI needs no more calls here to deliver what has been posted to the peer.
   bool parcels_have_left(int peer) const;
-  /// Hands what has arrived to the listeners.
-  void poll();
+  /// Hands what has arrived to the listeners. Unless `thorough`, it may leave some for later.
+  void poll(bool thorough = false);
 
   /// Collective, and non-blocking: call until it returns true. From the first call on, messages
   /// are dropped; after the last, none is in flight.

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "device/kernels/gated.hpp"
+#include "device/kernels/reduce.hpp"
 #include "doubles/gpu/machine.hpp"
 
 struct CUfunc_st {
@@ -82,7 +83,25 @@ CUresult launch_gated(CUstream stream, unsigned blocks, const void* arguments) {
                  });
 }
 
-std::array functions{CUfunc_st{"gpuwire_gated", launch_gated},
+CUresult launch_reduce(CUstream stream, unsigned, const void* arguments) {
+  return enqueue(stream, [given = *static_cast<const Reduce*>(arguments)](CUcontext context) {
+    Reduce reduce = given;
+    translate(reduce.to, reduce.size, context);
+    for (const std::byte*& from : std::span{reduce.from, reduce.sources}) {
+      translate(from, reduce.size, context);
+      if (from != reduce.to && from < reduce.to + reduce.size && reduce.to < from + reduce.size)
+        misuse("a reduction's result overlaps a source");
+    }
+    work(reduce, {0, 0, 1}, 1);
+    if (reduce.signal.flag != nullptr)
+      word_at(reinterpret_cast<CUdeviceptr>(reduce.signal.flag), context)
+          .store(reduce.signal.value);
+    return true;
+  });
+}
+
+std::array functions{CUfunc_st{"gpuwire_reduce", launch_reduce},
+                     CUfunc_st{"gpuwire_gated", launch_gated},
                      CUfunc_st{"gpuwire_copy_one", launch<CopyOne>},
                      CUfunc_st{"gpuwire_copy_many", launch<CopyMany>},
                      CUfunc_st{"gpuwire_strided_one", launch<StridedOne>},

@@ -2,6 +2,7 @@
 #include <cuda/atomic>
 
 #include "device/kernels/gated.hpp"
+#include "device/kernels/reduce.hpp"
 
 namespace gw::kernel {
 namespace {
@@ -82,6 +83,12 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   for (uint32_t i = 0; i < gated.gate_count; ++i) {
     *static_cast<volatile uint32_t*>(gated.gates[i].word) = gated.gates[i].next;
   }
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    gpuwire_reduce(const __grid_constant__ Reduce reduce) {
+  work(reduce, {blockIdx.x, threadIdx.x, kThreads}, gridDim.x);
+  if (reduce.signal.flag != nullptr) raise(reduce.signal);
 }
 
 }  // namespace gw::kernel

@@ -16,6 +16,8 @@ void datatype_cases();
 void host_cases();
 void stream_cases();
 void pipeline_cases();
+void collective_cases();
+void host_collective_cases();
 
 inline int rank() { return rank_in(MPI_COMM_WORLD); }
 

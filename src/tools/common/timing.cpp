@@ -16,14 +16,18 @@ double microseconds_of(const std::function<void()>& round) {
 
 }  // namespace
 
-Timing time_rounds(const std::function<void()>& round, std::optional<size_t> rounds) {
+Timing time_rounds(const std::function<void()>& round, std::optional<size_t> rounds,
+                   const std::function<void()>& prepare) {
   constexpr double kBudget = 1e5;
   round();
   round();
   auto count = static_cast<uint64_t>(std::clamp(kBudget / microseconds_of(round), 5.0, 1000.0));
   GW_MPI(Allreduce, MPI_IN_PLACE, &count, 1, MPI_UINT64_T, MPI_MIN, MPI_COMM_WORLD);
   std::vector<double> samples(rounds.value_or(count));
-  for (double& sample : samples) sample = microseconds_of(round);
+  for (double& sample : samples) {
+    prepare();
+    sample = microseconds_of(round);
+  }
   std::sort(samples.begin(), samples.end());
   const size_t n = samples.size();
   return {samples[n / 2], samples[n / 10], samples[n - 1 - n / 10]};

@@ -17,7 +17,10 @@ struct Timing {
 };
 
 /// Collective. Warms up, then times `round` again and again: as often as fits in about a tenth
-/// of a second, unless `rounds` is given. Each rank gets its own timing.
-Timing time_rounds(const std::function<void()>& round, std::optional<size_t> rounds = {});
+/// of a second, unless `rounds` is given. Each rank gets its own timing. `prepare` runs before
+/// each round, and is not timed.
+Timing time_rounds(
+    const std::function<void()>& round, std::optional<size_t> rounds = {},
+    const std::function<void()>& prepare = [] {});
 
 }  // namespace gw::tools

@@ -1,8 +1,8 @@
-#include "plugin/rooms.hpp"
+#include "memory/room.hpp"
 
 #include <bit>
 
-namespace gw::plugin {
+namespace gw {
 namespace {
 
 constexpr size_t kMostSpares = 256;
@@ -52,4 +52,4 @@ Room::~Room() {
   blocks.push_back(std::move(block_));
 }
 
-}  // namespace gw::plugin
+}  // namespace gw

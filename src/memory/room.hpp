@@ -6,7 +6,7 @@
 
 #include "base/posix.hpp"
 
-namespace gw::plugin {
+namespace gw {
 
 /// Host memory that stands in for a buffer which the MPI must not touch. Pages cost nothing until
 /// they are written, and the room behind a GPU receive seldom is. Any thread may call.
@@ -36,4 +36,4 @@ class Room {
   Block block_;
 };
 
-}  // namespace gw::plugin
+}  // namespace gw

@@ -1,18 +1,19 @@
-#include "plugin/stage.hpp"
+#include "collective/stage.hpp"
 
 #include "memory/staging.hpp"
 
-namespace gw::plugin {
+namespace gw {
 
 uintptr_t Stage::copy(Use use, const std::vector<Typed>& parts) {
   const ProgressLock lock;
-  const Services& services = plugin().services();
+  if (engine_ == nullptr) refuse_without_init();
+  const Services& services = engine_->services();
   std::vector<Buffer> buffers;
   uintptr_t low = UINTPTR_MAX;
   uintptr_t high = 0;
   size_t total = 0;
   for (const Typed& part : parts) {
-    const Buffer buffer = check_typed_buffer(part, plugin().engine().gpus());
+    const Buffer buffer = check_typed_buffer(part, engine_->gpus());
     if (buffer.range.size == 0) continue;
     if (buffer.gpu == nullptr)
       throw Error{GPUWIRE_ERR_ARGUMENT, "one buffer argument mixes GPU and host memory."};
@@ -45,7 +46,7 @@ uintptr_t Stage::copy(Use use, const std::vector<Typed>& parts) {
 
 void Stage::finish() {
   const ProgressLock lock;
-  for (const auto& [buffer, twin] : results_) upload(buffer, twin, plugin().services().pools);
+  for (const auto& [buffer, twin] : results_) upload(buffer, twin, engine_->services().pools);
 }
 
-}  // namespace gw::plugin
+}  // namespace gw

@@ -5,16 +5,25 @@
 #include <vector>
 
 #include "layout/datatype.hpp"
-#include "plugin/plugin.hpp"
-#include "plugin/rooms.hpp"
+#include "memory/room.hpp"
+#include "protocol/engine.hpp"
 
-namespace gw::plugin {
+namespace gw {
 
 enum class Use : uint8_t { read, write, update };
+
+[[noreturn]] inline void refuse_without_init() {
+  throw Error{
+      GPUWIRE_ERR_UNSUPPORTED,
+      "GPU buffers need MPI_Init or MPI_Init_thread; MPI sessions alone are not supported."};
+}
 
 /// A copy has the layout of its buffer, so counts, displacements and datatypes stay as they are.
 class Stage {
  public:
+  /// Without an engine, a GPU buffer is an error.
+  explicit Stage(Engine* engine = nullptr) : engine_{engine} {}
+
   bool empty() const { return rooms_.empty(); }
 
   /// If the buffer is in GPU memory, points `data` at a host copy.
@@ -82,41 +91,9 @@ class Stage {
   /// Returns how far the copy is from the buffer.
   uintptr_t copy(Use use, const std::vector<Typed>& parts);
 
+  Engine* engine_;
   std::vector<Room> rooms_;
   std::vector<std::pair<Buffer, Buffer>> results_;  ///< Each on the GPU, with its copy.
 };
 
-/// A non-blocking call on a Stage.
-class StagedOperation final : public Operation {
- public:
-  StagedOperation(const Blame& blame, Stage stage, MPI_Request request)
-      : Operation{blame}, stage_{std::move(stage)}, request_{request} {}
-
- private:
-  bool advance() override {
-    if (!test_inner(request_, status_.emplace())) return false;
-    stage_.finish();
-    return true;
-  }
-
-  Stage stage_;
-  MPI_Request request_;
-};
-
-/// Runs `prepare` on a Stage, then `run`, which makes the call. `request` is null if that blocks.
-int staged(const char* call, const Blame& blame, MPI_Request* request, const auto& prepare,
-           const auto& run) {
-  return guarded(call, blame, [&] {
-    Stage stage;
-    prepare(stage);
-    const int code = run();
-    if (stage.empty() || code != MPI_SUCCESS) return code;
-    if (request != nullptr)
-      return hand_out(std::make_unique<StagedOperation>(blame, std::move(stage), *request),
-                      request);
-    stage.finish();
-    return code;
-  });
-}
-
-}  // namespace gw::plugin
+}  // namespace gw

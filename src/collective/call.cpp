@@ -1,0 +1,129 @@
+#include "collective/call.hpp"
+
+namespace gw {
+namespace {
+
+const char* fault_of(const Operand& operand) {
+  if (operand.blocks == 0) return nullptr;
+  if (operand.data == MPI_IN_PLACE) return "MPI_IN_PLACE is not allowed for this buffer";
+  if (operand.type == MPI_DATATYPE_NULL || operand.type == MPI_Datatype{})
+    return "a datatype is null";
+  if (operand.data == nullptr && operand.count > 0 && is_predefined(operand.type))
+    return "a buffer is a null pointer";
+  bool negative = operand.count < 0;
+  if (operand.counts.given())
+    operand.for_each_block([&](MPI_Count, MPI_Count count) { negative |= count < 0; });
+  return negative ? "a count is negative, or an array of counts or displacements is null" : nullptr;
+}
+
+/// Missing arrays show as a negative count.
+Operand varying(const void* data, MPI_Datatype type, int blocks, Numbers counts, Numbers places) {
+  return {data, type, blocks, counts.given() && places.given() ? 0 : -1, counts, places};
+}
+
+CollectiveCall exchange(CollectiveCall::Kind kind, Seat seat, const Operand& in,
+                        const Operand& out) {
+  const bool in_place = in.data == MPI_IN_PLACE;
+  return {kind, seat, in_place ? Operand{} : in, out, in_place};
+}
+
+CollectiveCall reduction(CollectiveCall::Kind kind, Seat seat, Operand in, const Operand& out,
+                         MPI_Op op, int root = 0) {
+  const bool in_place = in.data == MPI_IN_PLACE && out.blocks > 0;
+  if (in_place) in.data = out.data;
+  return {kind, seat, in, out, in_place, root, op};
+}
+
+}  // namespace
+
+const char* CollectiveCall::name() const {
+  return std::array{
+      "bcast", "allgather", "alltoall", "reduce", "allreduce", "reduce_scatter"}[kind];
+}
+
+const char* CollectiveCall::fault() const {
+  if (root < 0 || root >= seat.size) return "the root is not a rank";
+  if (reduces() && op == MPI_OP_NULL) return "the operation is null";
+  const char* found = fault_of(in);
+  return found != nullptr ? found : fault_of(out);
+}
+
+std::optional<kernel::Arithmetic> CollectiveCall::arithmetic() const {
+  return reduces() ? arithmetic_of(op, in.type) : std::nullopt;
+}
+
+std::array<std::shared_ptr<OwnedType>, 2> CollectiveCall::keep_types() {
+  const auto keep = [](Operand& operand) -> std::shared_ptr<OwnedType> {
+    if (operand.blocks == 0 || is_predefined(operand.type)) return nullptr;
+    GW_MPI(Type_dup, operand.type, &operand.type);
+    return std::make_shared<OwnedType>(operand.type);
+  };
+  return {keep(in), keep(out)};
+}
+
+void CollectiveCall::move_to(Stage& stage) {
+  const auto add = [&](Use use, Operand& operand) {
+    if (operand.blocks == 0) return;
+    std::vector<MPI_Count> counts;
+    std::vector<MPI_Count> places;
+    operand.for_each_block([&](MPI_Count place, MPI_Count count) {
+      places.push_back(place);
+      counts.push_back(count);
+    });
+    stage.add_v(use, operand.data, operand.blocks, counts.data(), places.data(), operand.type);
+  };
+  if (in_place && reduces()) {
+    add(Use::update, in);
+    out.data = in.data;
+    return;
+  }
+  add(Use::read, in);
+  add(in_place ? Use::update : kind == bcast && root == seat.rank ? Use::read : Use::write, out);
+}
+
+namespace calls {
+
+CollectiveCall bcast(Seat seat, In data, Count count, Type type, int root) {
+  return {CollectiveCall::bcast, seat, {}, {data, type, 1, count}, false, root};
+}
+
+CollectiveCall allgather(Seat seat, In in, Count n, Type t, In out, Count m, Type u) {
+  return exchange(CollectiveCall::allgather, seat, {in, t, 1, n}, {out, u, seat.size, m});
+}
+
+CollectiveCall allgatherv(Seat seat, In in, Count n, Type t, In out, Numbers m, Numbers at,
+                          Type u) {
+  return exchange(CollectiveCall::allgather, seat, {in, t, 1, n},
+                  varying(out, u, seat.size, m, at));
+}
+
+CollectiveCall alltoall(Seat seat, In in, Count n, Type t, In out, Count m, Type u) {
+  return exchange(CollectiveCall::alltoall, seat, {in, t, seat.size, n}, {out, u, seat.size, m});
+}
+
+CollectiveCall alltoallv(Seat seat, In in, Numbers n, Numbers from, Type t, In out, Numbers m,
+                         Numbers to, Type u) {
+  return exchange(CollectiveCall::alltoall, seat, varying(in, t, seat.size, n, from),
+                  varying(out, u, seat.size, m, to));
+}
+
+CollectiveCall reduce(Seat seat, In in, In out, Count n, Type t, MPI_Op op, int root) {
+  return reduction(CollectiveCall::reduce, seat, {in, t, 1, n},
+                   {out, t, seat.rank == root ? 1 : 0, n}, op, root);
+}
+
+CollectiveCall allreduce(Seat seat, In in, In out, Count n, Type t, MPI_Op op) {
+  return reduction(CollectiveCall::allreduce, seat, {in, t, 1, n}, {out, t, 1, n}, op);
+}
+
+CollectiveCall reduce_scatter_block(Seat seat, In in, In out, Count n, Type t, MPI_Op op) {
+  return reduction(CollectiveCall::reduce_scatter, seat, {in, t, seat.size, n}, {out, t, 1, n}, op);
+}
+
+CollectiveCall reduce_scatter(Seat seat, In in, In out, Numbers n, Type t, MPI_Op op) {
+  return reduction(CollectiveCall::reduce_scatter, seat, {in, t, seat.size, 0, n},
+                   {out, t, 1, n.given() ? n[seat.rank] : -1}, op);
+}
+
+}  // namespace calls
+}  // namespace gw

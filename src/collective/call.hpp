@@ -1,0 +1,97 @@
+// The arguments of a collective within one group of ranks, in one form for all kinds.
+#pragma once
+
+#include "collective/arithmetic.hpp"
+#include "collective/schedule.hpp"
+#include "collective/stage.hpp"
+
+namespace gw {
+
+/// An array of counts or displacements, of either width that MPI uses.
+class Numbers {
+ public:
+  Numbers() = default;
+  template <class T>
+  Numbers(const T* numbers) : numbers_{numbers}, wide_{sizeof(T) > sizeof(int)} {}
+
+  bool given() const { return numbers_ != nullptr; }
+  MPI_Count operator[](int i) const {
+    return wide_ ? static_cast<const MPI_Aint*>(numbers_)[i] : static_cast<const int*>(numbers_)[i];
+  }
+
+ private:
+  const void* numbers_ = nullptr;
+  bool wide_ = false;
+};
+
+/// A buffer argument: some blocks of elements. Without `places` they follow each other.
+struct Operand {
+  const void* data = nullptr;
+  MPI_Datatype type = MPI_DATATYPE_NULL;
+  int blocks = 0;  ///< 0 if this rank does not use it.
+  MPI_Count count = 0;
+  Numbers counts{};
+  Numbers places{};
+
+  /// Calls visit(place, count) for each block.
+  template <class Visit>
+  void for_each_block(const Visit& visit) const {
+    MPI_Count next = 0;
+    for (int i = 0; i < blocks; ++i) {
+      const MPI_Count length = counts.given() ? counts[i] : count;
+      visit(places.given() ? places[i] : next, length);
+      next += length;
+    }
+  }
+};
+
+/// A rank's place in its communicator.
+struct Seat {
+  int rank;
+  int size;
+};
+
+struct CollectiveCall {
+  enum Kind : uint8_t { bcast, allgather, alltoall, reduce, allreduce, reduce_scatter };
+
+  Kind kind;
+  Seat seat;
+  Operand in;  ///< In place, a reduction's lies in the output buffer; the others have none.
+  Operand out;
+  bool in_place = false;
+  int root = 0;
+  MPI_Op op = MPI_OP_NULL;
+
+  const char* name() const;
+  bool reduces() const { return kind >= reduce; }
+  /// Why MPI would refuse it, as far as that is plain; otherwise null.
+  const char* fault() const;
+  /// Empty unless it is a reduction that the GPU can do.
+  std::optional<kernel::Arithmetic> arithmetic() const;
+  /// Replaces derived types with copies, which the result owns: the program may free its own as
+  /// soon as a call returns.
+  std::array<std::shared_ptr<OwnedType>, 2> keep_types();
+  /// Points the operands that are in GPU memory at host copies.
+  void move_to(Stage& stage);
+};
+
+/// Each takes the parameters of the MPI function, without the communicator.
+namespace calls {
+
+using Type = MPI_Datatype;
+using Count = MPI_Count;
+using In = const void*;
+
+CollectiveCall bcast(Seat seat, In data, Count count, Type type, int root);
+CollectiveCall allgather(Seat seat, In in, Count n, Type t, In out, Count m, Type u);
+CollectiveCall allgatherv(Seat seat, In in, Count n, Type t, In out, Numbers m, Numbers at, Type u);
+CollectiveCall alltoall(Seat seat, In in, Count n, Type t, In out, Count m, Type u);
+CollectiveCall alltoallv(Seat seat, In in, Numbers n, Numbers from, Type t, In out, Numbers m,
+                         Numbers to, Type u);
+CollectiveCall reduce(Seat seat, In in, In out, Count n, Type t, MPI_Op op, int root);
+CollectiveCall allreduce(Seat seat, In in, In out, Count n, Type t, MPI_Op op);
+CollectiveCall reduce_scatter_block(Seat seat, In in, In out, Count n, Type t, MPI_Op op);
+CollectiveCall reduce_scatter(Seat seat, In in, In out, Numbers n, Type t, MPI_Op op);
+
+}  // namespace calls
+}  // namespace gw

@@ -1,0 +1,195 @@
+#include "collective/collective.hpp"
+
+namespace gw {
+namespace {
+
+/// The vote is a dissemination: each round multiplies the ranks heard from by this.
+constexpr int64_t kFanOut = 8;
+
+}  // namespace
+
+Collective::Collective(std::shared_ptr<Team> team, const CollectiveCall& call, Fallback fallback)
+    : team_{std::move(team)},
+      engine_{team_->teams_.engine()},
+      call_{call},
+      fallback_{std::move(fallback)} {
+  Teams& teams = team_->teams_;
+  engine_.check_health();
+  // Staging accepts more than a job does, such as blocks in several allocations.
+  if (teams.enabled() && error_of([&] { job_ = job_for(call, team_->tree(), engine_.gpus()); })) {
+    Stage trial{&engine_};
+    CollectiveCall{call}.move_to(trial);
+  }
+  // A rank without bytes goes along with the others, unless it has never used a GPU.
+  const bool bystander = job_ && job_->gpu == nullptr && !engine_.gpus().any() &&
+                         !is_gpu_pointer(call.in.data) && !is_gpu_pointer(call.out.data);
+  const size_t piece = job_ && !bystander ? reserve_scratch() : 0;
+
+  id_ = {team_->id_, team_->started_ + 1};
+  mail_ = teams.mail_for(id_);
+  ++team_->started_;
+  if (std::find(teams.busy_.begin(), teams.busy_.end(), team_.get()) == teams.busy_.end())
+    teams.busy_.push_back(team_.get());
+  team_->queue_.push_back(this);
+  mail_->count({id_, piece, job_ ? job_->signature : 0, 0});
+  for (int64_t reach = 1; reach < team_->size(); reach *= kFanOut) ++rounds_;
+  if (mail_->piece != 0) post_votes(0);
+  // The program may not call again for a long time, and the others need the vote.
+  poll_all();
+}
+
+Collective::~Collective() {
+  if (mail_ != nullptr) {
+    std::erase(team_->queue_, this);
+    team_->teams_.mail_.erase(id_);
+  }
+  // A collective cannot be cancelled, so the MPI may still write to the copies.
+  if (state_ == State::with_mpi)
+    static_cast<void>(stage_.release());  // NOLINT(bugprone-unused-return-value)
+}
+
+/// Returns the piece that it has room for.
+size_t Collective::reserve_scratch() {
+  const Schedule& schedule = job_->schedule;
+  const size_t wanted = schedule.slots() * schedule.slot_size();
+  if (wanted == 0) return Schedule::kWhole;
+  const auto size_of = [&](const auto& s) {
+    return s && s->buffer.gpu == job_->gpu ? s->buffer.range.size : 0;
+  };
+  scratch_ = team_->scratch_.lock();
+  std::optional<Error> error;
+  if (size_of(scratch_) < wanted) {
+    error = error_of([&] {
+      auto larger = std::make_shared<Scratch>(engine_, *job_->gpu, wanted);
+      if (size_of(larger) > size_of(scratch_)) team_->scratch_ = scratch_ = larger;
+    });
+  }
+  const size_t piece = schedule.piece_for(size_of(scratch_));
+  if (piece > 0) {
+    job_->areas[static_cast<size_t>(Area::scratch)] = scratch_->buffer;
+  } else {
+    warn_once("scratch", cat("a collective passes through the host for want of GPU scratch: ",
+                             error ? error->what() : "raise GPUWIRE_GPU_LIMIT."));
+  }
+  return piece;
+}
+
+template <class Visit>
+void Collective::for_each_link(unsigned round, const Visit& visit) const {
+  int64_t stride = 1;
+  for (unsigned i = 0; i < round; ++i) stride *= kFanOut;
+  for (int64_t i = 1; i < kFanOut && i * stride < team_->size(); ++i)
+    visit(static_cast<int>(i * stride), round * (kFanOut - 1) + i - 1);
+}
+
+void Collective::post_votes(unsigned round) const {
+  for_each_link(round, [&](int distance, uint64_t slot) {
+    engine_.services().control.post(team_->peer((team_->rank() + distance) % team_->size()),
+                                    Topic::vote, Vote{id_, mail_->piece, *mail_->signature, slot});
+  });
+}
+
+void Collective::vote() {
+  if (mail_->piece == 0) {
+    for (unsigned round = 0; round < rounds_; ++round) post_votes(round);
+    state_ = State::lost;
+    return;
+  }
+  for (; round_ < rounds_; post_votes(++round_)) {
+    bool all = true;
+    for_each_link(round_, [&](int, uint64_t slot) { all &= (mail_->heard >> slot & 1) != 0; });
+    if (!all) return;
+  }
+  state_ = State::won;
+}
+
+std::vector<int> Collective::awaited() const {
+  if (state_ == State::running) return run_->awaited();
+  std::vector<int> peers;
+  for_each_link(round_, [&](int distance, uint64_t slot) {
+    if (state_ == State::voting && (mail_->heard >> slot & 1) == 0)
+      peers.push_back(team_->peer((team_->rank() - distance + team_->size()) % team_->size()));
+  });
+  return peers;
+}
+
+void Collective::require_peers(Clock::time_point now) const {
+  for (const int peer : awaited()) {
+    const auto found = engine_.departed().find(peer);
+    if (found != engine_.departed().end() && found->second.is_final(now))
+      throw Error{found->second.error};
+  }
+}
+
+void Collective::fall_back() {
+  if (!fallback_) {
+    state_ = State::done;
+    return;
+  }
+  stage_ = std::make_unique<Stage>(&engine_);
+  call_.move_to(*stage_);
+  check_mpi(fallback_(call_, team_->twin(), &request_),
+            cat("the MPI's own ", call_.name()).c_str());
+  outcome_.route = stage_->empty()
+                       ? Route{GPUWIRE_PATH_HOST, TransportId::mpi, Reason::host_memory}
+                       : Route{GPUWIRE_PATH_PINNED, TransportId::mpi, Reason::staged_collective};
+  state_ = State::with_mpi;
+}
+
+void Collective::fail(const Error& error) {
+  if (std::exchange(state_, State::failing) == State::failing) return;
+  outcome_.error = error;
+  const std::string_view text = std::string_view{error.what()}.substr(0, kLargestLetter / 2);
+  for (int rank = 0; !mail_->error && rank < team_->size(); ++rank) {
+    engine_.services().control.post(team_->peer(rank), Topic::collective_failed, id_,
+                                    std::as_bytes(std::span{text}));
+  }
+}
+
+void Collective::step(Clock::time_point now, Ahead& ahead) {
+  if (state_ == State::failing) return;
+  if (mail_->error) throw Error{*mail_->error};
+  if (state_ == State::voting) vote();
+  if (state_ == State::lost && !(fallback_ && ahead.voting)) fall_back();
+  if (state_ == State::won && !ahead.voting && !ahead.running) {
+    run_.emplace(engine_, *team_, id_, *job_, *mail_);
+    state_ = State::running;
+  }
+  if (state_ == State::running && run_->advance()) {
+    outcome_ = {std::nullopt, job_->areas[static_cast<size_t>(Area::output)].range.size,
+                run_->route()};
+    engine_.services().counters.gpu_collectives.add(outcome_.size);
+    ran_on_gpu_ = true;
+    state_ = State::done;
+  }
+  if (!engine_.departed().empty()) require_peers(now);
+}
+
+bool Collective::advance(Clock::time_point now, Ahead& ahead) noexcept {
+  if (const auto error = error_of([&] { step(now, ahead); })) error_of([&] { fail(*error); });
+  if (state_ == State::failing && (!run_ || run_->wind_down(*outcome_.error))) state_ = State::done;
+  if (state_ != State::done && state_ != State::with_mpi) {
+    (state_ == State::voting || state_ == State::lost ? ahead.voting : ahead.running) = true;
+    return false;
+  }
+  run_.reset();
+  scratch_.reset();
+  team_->teams_.mail_.erase(id_);
+  mail_ = nullptr;
+  return true;
+}
+
+bool Collective::test() {
+  if (state_ == State::with_mpi) {
+    bool over = true;
+    outcome_.error = error_of([&] {
+      over = test_request(request_);
+      if (over) stage_->finish();
+    });
+    if (over) state_ = State::done;
+  }
+  if (state_ != State::done) engine_.check_health();
+  return state_ == State::done;
+}
+
+}  // namespace gw

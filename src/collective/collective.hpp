@@ -1,0 +1,68 @@
+#pragma once
+
+#include "collective/run.hpp"
+#include "collective/scratch.hpp"
+
+namespace gw {
+
+/// One rank's part in one collective, from the vote to the end. Needs the lock.
+class Collective {
+ public:
+  /// Starts the MPI's non-blocking form of a call on `comm`, and returns MPI's code.
+  using Fallback =
+      std::function<int(const CollectiveCall& call, MPI_Comm comm, MPI_Request* request)>;
+
+  /// The call must have no fault. If the vote is lost, `fallback` runs on host copies; without
+  /// one, that is left to the caller. If this throws, the call has had no effect.
+  Collective(std::shared_ptr<Team> team, const CollectiveCall& call, Fallback fallback = {});
+  Collective(const Collective&) = delete;
+  Collective& operator=(const Collective&) = delete;
+  ~Collective();
+
+  /// True once it is over.
+  bool test();
+  bool ran_on_gpu() const { return ran_on_gpu_; }
+  const Outcome& outcome() const { return outcome_; }
+
+ private:
+  friend class Teams;
+  enum class State : uint8_t { voting, won, running, lost, with_mpi, failing, done };
+  /// What the team's earlier collectives are doing.
+  struct Ahead {
+    bool voting = false;
+    bool running = false;
+  };
+
+  size_t reserve_scratch();
+  /// True once it has left the team's queue.
+  bool advance(Clock::time_point now, Ahead& ahead) noexcept;
+  void step(Clock::time_point now, Ahead& ahead);
+  void vote();
+  /// Calls visit(distance, slot) for each vote of one round.
+  template <class Visit>
+  void for_each_link(unsigned round, const Visit& visit) const;
+  void post_votes(unsigned round) const;
+  std::vector<int> awaited() const;
+  void require_peers(Clock::time_point now) const;
+  void fall_back();
+  void fail(const Error& error);
+
+  std::shared_ptr<Team> team_;
+  Engine& engine_;
+  CollectiveCall call_;
+  Fallback fallback_;
+  CallId id_{};
+  Mail* mail_ = nullptr;  ///< While it is in the queue.
+  State state_ = State::voting;
+  unsigned round_ = 0;
+  unsigned rounds_ = 0;
+  bool ran_on_gpu_ = false;
+  std::optional<Job> job_;
+  std::shared_ptr<Scratch> scratch_;
+  std::optional<Run> run_;
+  std::unique_ptr<Stage> stage_;
+  MPI_Request request_ = MPI_REQUEST_NULL;
+  Outcome outcome_;
+};
+
+}  // namespace gw

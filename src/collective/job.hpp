@@ -1,0 +1,21 @@
+#pragma once
+
+#include "collective/call.hpp"
+
+namespace gw {
+
+/// A call, ready to run on the GPU.
+struct Job {
+  Schedule schedule;
+  std::array<Buffer, 3> areas;
+  Gpu* gpu = nullptr;  ///< Null if this rank has no bytes.
+  kernel::Arithmetic arithmetic{};
+  uint64_t signature = 0;  ///< Equal on ranks whose calls agree.
+};
+
+/// True if the call has bytes, and none in GPU memory. Needs no lock.
+bool lies_on_host(const CollectiveCall& call);
+/// Empty unless the GPU can do this rank's part. The call must have no fault.
+std::optional<Job> job_for(const CollectiveCall& call, const Tree& tree, Gpus& gpus);
+
+}  // namespace gw

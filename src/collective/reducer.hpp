@@ -1,0 +1,31 @@
+#pragma once
+
+#include "collective/call.hpp"
+#include "collective/scratch.hpp"
+#include "collective/team.hpp"
+#include "exchange/queue.hpp"
+
+namespace gw {
+
+/// Allreduce on a CUDA stream: the usual schedule, with a queue for its transfers.
+class Reducer {
+ public:
+  /// Collective, without the lock. The team must span the engine.
+  Reducer(Engine& engine, Attendant& attendant, Team& team);
+  ~Reducer();
+
+  Pipework& pipework() { return queue_->pipework(); }
+  /// Without the lock.
+  void enqueue(const CollectiveCall& call, void* stream);
+
+ private:
+  const Tree* tree_ = nullptr;
+  std::optional<Scratch> scratch_;
+  uint64_t piece_ = 0;
+  std::optional<Queue> queue_;
+  std::mutex mutex_;
+  Owned finished_;  ///< A word on the GPU, which counts the calls that are over.
+  uint32_t started_ = 0;
+};
+
+}  // namespace gw

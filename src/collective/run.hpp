@@ -1,0 +1,45 @@
+#pragma once
+
+#include "collective/job.hpp"
+#include "collective/team.hpp"
+#include "protocol/receive.hpp"
+
+namespace gw {
+
+/// Takes a job through its steps, on the engine's transfers.
+class Run final : private Itinerary::Visitor {
+ public:
+  /// The ranks must have agreed, with the result in `mail`.
+  Run(Engine& engine, const Team& team, CallId id, const Job& job, Mail& mail);
+
+  /// True once the last step has finished. If it throws, go on with wind_down().
+  bool advance();
+  /// True once nothing uses the buffers any more.
+  bool wind_down(const Error& why);
+  /// The engine's ranks that have yet to offer what this step needs.
+  std::vector<int> awaited() const;
+  /// That of the latest transfer from or to another rank.
+  const Route& route() const { return route_; }
+
+ private:
+  void send(int peer, const Buffer& buffer) override;
+  void receive(int peer, const Buffer& buffer) override;
+  void reduce(const kernel::Reduce& reduce) override;
+  void accept_offers();
+  template <class Transfers>
+  bool reap(Transfers& transfers);
+
+  Engine& engine_;
+  const Team& team_;
+  CallId id_;
+  Gpu* gpu_;
+  Mail& mail_;
+  Itinerary itinerary_;
+  std::pmr::vector<std::pair<int, Buffer>> awaited_;
+  std::pmr::list<Send> sends_;
+  std::pmr::list<Receive> receives_;
+  Fence reduced_;
+  Route route_;
+};
+
+}  // namespace gw

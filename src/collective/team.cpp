@@ -1,0 +1,108 @@
+#include "collective/team.hpp"
+
+#include "collective/collective.hpp"
+
+namespace gw {
+namespace {
+
+/// MPICH has about 2,000 communicators in all, and the program must not run out because of us.
+constexpr size_t kMostTwins = 64;
+
+}  // namespace
+
+Team::Team(Teams& teams, MPI_Comm comm, std::vector<int> peers)
+    : teams_{teams}, peers_{std::move(peers)}, rank_{rank_in(comm)} {
+  std::array<int64_t, 2> agreed{};  // The first rank's name for the team; no room for a twin.
+  {
+    const ProgressLock lock;
+    ++teams.forming_;
+    if (rank_ == 0) agreed[0] = int64_t{peers_[0]} << 32 | ++teams.teams_made_;
+    agreed[1] = teams.twins_ >= kMostTwins ? 1 : 0;
+  }
+  GW_MPI(Allreduce, MPI_IN_PLACE, agreed.data(), 2, MPI_INT64_T, MPI_MAX, comm);
+  id_ = agreed[0];
+  if (agreed[1] == 0) twin_ = Communicator::twin_of(comm);
+
+  const ProgressLock lock;
+  teams.teams_.emplace(id_, this);
+  teams.twins_ += twin_ ? 1 : 0;
+  if (--teams.forming_ > 0) return;
+  std::erase_if(teams.mail_, [&](const auto& m) { return !teams.teams_.contains(m.first.team); });
+}
+
+Team::~Team() {
+  teams_.teams_.erase(id_);
+  teams_.twins_ -= twin_ ? 1 : 0;
+  std::erase(teams_.busy_, this);
+  std::erase_if(teams_.mail_, [&](const auto& mail) { return mail.first.team == id_; });
+}
+
+const Tree& Team::tree() {
+  if (tree_) return *tree_;
+  std::vector<int> nodes(peers_.size());
+  std::transform(peers_.begin(), peers_.end(), nodes.begin(),
+                 [&](int p) { return teams_.nodes_[p]; });
+  return tree_.emplace(nodes, rank_);
+}
+
+void Team::decline() {
+  const CallId call{id_, ++started_};
+  if (size() == 1) return;
+  teams_.mail_.erase(call);
+  Control& control = teams_.engine_.services().control;
+  control.post(peer((rank_ + 1) % size()), Topic::vote, Vote{call, 0, 0, 0});
+  control.flush();
+  // Nothing else may read what the previous rank keeps telling this one.
+  if (++teams_.declines_ % 16 == 0) control.poll(true);
+}
+
+Teams::Teams(Engine& engine)
+    : engine_{engine}, nodes_(engine.comm().size()), mail_{engine.services().memory} {
+  const Services& services = engine.services();
+  const int node = services.settings.all_remote ? engine.comm().rank()
+                                                : services.control.ranks_of_node().front();
+  GW_MPI(Allgather, &node, 1, MPI_INT, nodes_.data(), 1, MPI_INT, engine.comm().get());
+  int wanted = services.settings.gpu_collectives && cuda_is_usable() ? 1 : 0;
+  GW_MPI(Allreduce, MPI_IN_PLACE, &wanted, 1, MPI_INT, MPI_MAX, engine.comm().get());
+  enabled_ = wanted != 0;
+
+  services.control.listen(Topic::vote, [this](int, Bytes message) {
+    const auto vote = take<Vote>(message);
+    if (Mail* mail = mail_for(vote.call)) {
+      mail->count(vote);
+      mail->heard |= uint64_t{1} << vote.slot % 64;
+    }
+  });
+  services.control.listen(Topic::collective_offer, [this](int, Bytes message) {
+    if (Mail* mail = mail_for(take<CallId>(message))) mail->offers.push_back(take<Offer>(message));
+  });
+  services.control.listen(Topic::collective_failed, [this](int peer, Bytes message) {
+    if (Mail* mail = mail_for(take<CallId>(message)))
+      mail->error = Error{GPUWIRE_ERR_PEER, "it failed on rank ", peer, ": ", text_in(message)};
+  });
+  engine.attach(*this);
+}
+
+Mail* Teams::mail_for(CallId call) {
+  if (const auto found = mail_.find(call); found != mail_.end()) return &found->second;
+  const auto team = teams_.find(call.team);
+  const bool to_come = team != teams_.end() ? call.number > team->second->started_ : forming_ > 0;
+  return to_come ? &mail_[call] : nullptr;
+}
+
+void Teams::poll(Clock::time_point now) noexcept {
+  std::erase_if(busy_, [&](Team* team) {
+    Collective::Ahead ahead;
+    std::erase_if(team->queue_, [&](Collective* next) { return next->advance(now, ahead); });
+    return team->queue_.empty();
+  });
+}
+
+void Teams::abandon_all() {
+  for (Team* team : busy_) {
+    for (Collective* collective : team->queue_)
+      collective->fail(Error{GPUWIRE_ERR_ARGUMENT, "the context was closed before it finished."});
+  }
+}
+
+}  // namespace gw

@@ -1,0 +1,121 @@
+// The ranks of a communicator, and how they talk about its collectives.
+//
+// A collective runs on the GPUs only if every rank can do its part there, so the ranks vote. One
+// that holds host memory tells the next rank so, and enters the MPI's own collective at once: it
+// waits for nobody, and nobody later depends on it. Ranks that hear a no pass it on.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "collective/tree.hpp"
+#include "protocol/engine.hpp"
+
+namespace gw {
+
+class Collective;
+class Teams;
+struct Scratch;
+
+/// Names one collective, on all ranks.
+struct CallId {
+  uint64_t team;
+  uint64_t number;
+  auto operator<=>(const CallId&) const = default;
+};
+
+struct Vote {
+  CallId call;
+  uint64_t
+      piece;  ///< The longest that the sender, and those that it has heard, have room for. 0 is no.
+  uint64_t signature;
+  uint64_t slot;  ///< Which of the votes that the receiver awaits this is.
+};
+
+/// What has arrived for one collective, which this rank may not have started yet.
+struct Mail {
+  /// Calls that disagree are left to the MPI.
+  void count(const Vote& vote) {
+    if (signature.value_or(vote.signature) != vote.signature) piece = 0;
+    signature = vote.signature;
+    piece = std::min(piece, vote.piece);
+  }
+
+  uint64_t piece = UINT64_MAX;
+  std::optional<uint64_t> signature;
+  uint64_t heard = 0;  ///< A bit for each slot.
+  std::vector<Offer> offers;
+  std::optional<Error> error;
+};
+
+/// Needs the lock, except where noted.
+class Team {
+ public:
+  /// Collective, without the lock. `peers` has the engine's rank for each rank of `comm`.
+  Team(Teams& teams, MPI_Comm comm, std::vector<int> peers);
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team();
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(peers_.size()); }
+  int peer(int rank) const { return peers_[rank]; }
+  const Tree& tree();
+  /// MPI wants a communicator's collectives started in one order on all ranks, but a non-blocking
+  /// one that loses the vote starts late. So all that are voted on start on this twin instead.
+  /// Null if some rank already has too many.
+  MPI_Comm twin() const { return twin_ ? twin_->get() : MPI_COMM_NULL; }
+  bool idle() const { return queue_.empty(); }
+
+  /// Counts a collective that this rank leaves to the MPI.
+  void decline();
+
+ private:
+  friend class Collective;
+  friend class Teams;
+
+  Teams& teams_;
+  std::vector<int> peers_;
+  int rank_;
+  uint64_t id_ = 0;
+  uint64_t started_ = 0;
+  std::unique_ptr<Communicator> twin_;
+  std::optional<Tree> tree_;
+  std::deque<Collective*> queue_;  ///< They run one at a time, and so can share scratch.
+  std::weak_ptr<Scratch> scratch_;
+};
+
+/// All the teams of one engine. Needs the lock, except for the constructor.
+class Teams final : private Pollable {
+ public:
+  /// Collective, before the engine starts.
+  explicit Teams(Engine& engine);
+
+  Engine& engine() const { return engine_; }
+  /// False if the settings say so, or if no rank could have a GPU.
+  bool enabled() const { return enabled_; }
+  /// Fails what is unfinished, here and on the other ranks.
+  void abandon_all();
+
+ private:
+  friend class Collective;
+  friend class Team;
+
+  /// Null if the collective is over here.
+  Mail* mail_for(CallId call);
+  void poll(Clock::time_point now) noexcept override;
+  bool busy() const override { return !busy_.empty(); }
+
+  Engine& engine_;
+  bool enabled_;
+  std::vector<int> nodes_;  ///< Of each rank of the engine.
+  std::unordered_map<uint64_t, Team*> teams_;
+  std::vector<Team*> busy_;
+  std::pmr::map<CallId, Mail> mail_;
+  uint32_t teams_made_ = 0;
+  int forming_ = 0;
+  size_t twins_ = 0;
+  unsigned declines_ = 0;
+};
+
+}  // namespace gw

@@ -1,0 +1,190 @@
+// The kernel that combines several arrays, element by element. Compiles for host and GPU.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+
+#include "device/kernels/copy.hpp"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not available in device code.
+namespace gw::kernel {
+
+inline constexpr unsigned kMostSources = 8;
+
+/// Signed integers differ from unsigned ones only for min and max.
+enum class Number : uint8_t { u8, u16, u32, u64, i8, i16, i32, i64, f32, f64, c32, c64 };
+enum class Operator : uint8_t { sum, prod, min, max, land, lor, lxor, band, bor, bxor };
+
+struct Arithmetic {
+  Number number;
+  Operator op;
+};
+
+/// The sources are combined from first to last. `to` may be one of them.
+struct Reduce {
+  Signal signal;  ///< Its flag may be null.
+  std::byte* to;
+  const std::byte* from[kMostSources];
+  uint64_t size;
+  uint32_t sources;
+  Arithmetic arithmetic;
+};
+
+inline uint32_t blocks_for(const Reduce& reduce) {
+  constexpr uint64_t kMostBlocks = 2048;
+  const uint64_t blocks = (reduce.size - 1) / (kThreads * sizeof(Wide)) + 1;
+  return static_cast<uint32_t>(blocks < kMostBlocks ? blocks : kMostBlocks);
+}
+
+template <class T>
+struct Complex {
+  T re;
+  T im;
+};
+
+template <Operator op, class T>
+GW_DEVICE Complex<T> combine(Complex<T> a, Complex<T> b) {
+  if (op == Operator::sum) return {a.re + b.re, a.im + b.im};
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+
+template <Operator op, class T>
+GW_DEVICE T combine(T a, T b) {
+  if constexpr (op == Operator::sum) return static_cast<T>(a + b);
+  if constexpr (op == Operator::prod) return static_cast<T>(1U * a * b);  // Never as signed int.
+  if constexpr (op == Operator::min) return b < a ? b : a;
+  if constexpr (op == Operator::max) return a < b ? b : a;
+  if constexpr (op == Operator::land) return a != 0 && b != 0;
+  if constexpr (op == Operator::lor) return a != 0 || b != 0;
+  if constexpr (op == Operator::lxor) return (a != 0) != (b != 0);
+  if constexpr (op == Operator::band) return a & b;
+  if constexpr (op == Operator::bor) return a | b;
+  if constexpr (op == Operator::bxor) return a ^ b;
+}
+
+/// Sixteen bytes of each source.
+struct Column {
+  Wide rows[kMostSources];
+  unsigned count;
+};
+
+template <class T, Operator op>
+GW_DEVICE Wide fold(const Column& column) {
+  constexpr unsigned kElements = sizeof(Wide) / sizeof(T);
+  T result[kElements];
+  memcpy(result, &column.rows[0], sizeof(Wide));
+  GW_UNROLL
+  for (unsigned row = 1; row < kMostSources; ++row) {
+    if (row >= column.count) break;
+    T next[kElements];
+    memcpy(next, &column.rows[row], sizeof(Wide));
+    GW_UNROLL
+    for (unsigned i = 0; i < kElements; ++i) result[i] = combine<op>(result[i], next[i]);
+  }
+  Wide folded;
+  memcpy(&folded, result, sizeof(Wide));
+  return folded;
+}
+
+/// `op` must be one of those listed.
+template <class T, Operator first, Operator... rest>
+GW_DEVICE Wide fold_by(Operator op, const Column& column) {
+  if constexpr (sizeof...(rest) > 0) {
+    if (op != first) return fold_by<T, rest...>(op, column);
+  }
+  return fold<T, first>(column);
+}
+
+template <class T>
+GW_DEVICE Wide fold_as(Operator op, const Column& column) {
+  using O = Operator;
+  if constexpr (std::is_class_v<T>) {
+    return fold_by<T, O::sum, O::prod>(op, column);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return fold_by<T, O::sum, O::prod, O::min, O::max>(op, column);
+  } else if constexpr (std::is_signed_v<T>) {
+    return fold_by<T, O::min, O::max>(op, column);
+  } else {
+    return fold_by<T, O::sum, O::prod, O::min, O::max, O::land, O::lor, O::lxor>(op, column);
+  }
+}
+
+GW_DEVICE Wide fold(Arithmetic arithmetic, const Column& column) {
+  const Operator op = arithmetic.op;
+  if (op >= Operator::band)
+    return fold_by<uint64_t, Operator::band, Operator::bor, Operator::bxor>(op, column);
+  // clang-format off
+  switch (arithmetic.number) {
+    case Number::u8:  return fold_as<uint8_t>(op, column);
+    case Number::u16: return fold_as<uint16_t>(op, column);
+    case Number::u32: return fold_as<uint32_t>(op, column);
+    case Number::u64: return fold_as<uint64_t>(op, column);
+    case Number::i8:  return fold_as<int8_t>(op, column);
+    case Number::i16: return fold_as<int16_t>(op, column);
+    case Number::i32: return fold_as<int32_t>(op, column);
+    case Number::i64: return fold_as<int64_t>(op, column);
+    case Number::f32: return fold_as<float>(op, column);
+    case Number::f64: return fold_as<double>(op, column);
+    case Number::c32: return fold_as<Complex<float>>(op, column);
+    default:          return fold_as<Complex<double>>(op, column);
+  }
+  // clang-format on
+}
+
+template <class Unit>
+GW_DEVICE Wide load_as(const std::byte* from, unsigned size) {
+  Unit units[sizeof(Wide) / sizeof(Unit)]{};
+  GW_UNROLL
+  for (unsigned i = 0; i < sizeof(Wide) / sizeof(Unit); ++i) {
+    if (i * sizeof(Unit) < size) units[i] = reinterpret_cast<const Unit*>(from)[i];
+  }
+  Wide value;
+  memcpy(&value, units, sizeof value);
+  return value;
+}
+
+template <class Unit>
+GW_DEVICE void store_as(std::byte* to, unsigned size, const Wide& value) {
+  Unit units[sizeof(Wide) / sizeof(Unit)];
+  memcpy(units, &value, sizeof value);
+  GW_UNROLL
+  for (unsigned i = 0; i < sizeof(Wide) / sizeof(Unit); ++i) {
+    if (i * sizeof(Unit) < size) reinterpret_cast<Unit*>(to)[i] = units[i];
+  }
+}
+
+template <class Unit>
+GW_DEVICE Column load_column(const Reduce& reduce, uint64_t offset, unsigned size) {
+  Column column{{}, reduce.sources};
+  GW_UNROLL
+  for (unsigned row = 0; row < kMostSources; ++row) {
+    if (row < column.count) column.rows[row] = load_as<Unit>(reduce.from[row] + offset, size);
+  }
+  return column;
+}
+
+GW_DEVICE void work(const Reduce& reduce, Thread thread, unsigned blocks) {
+  auto addresses = reinterpret_cast<uintptr_t>(reduce.to);
+  GW_UNROLL
+  for (const std::byte* from : reduce.from) addresses |= reinterpret_cast<uintptr_t>(from);
+  for (uint64_t offset = (uint64_t{thread.block} * thread.count + thread.index) * sizeof(Wide);
+       offset < reduce.size; offset += uint64_t{blocks} * thread.count * sizeof(Wide)) {
+    const uint64_t left = reduce.size - offset;
+    const auto size = static_cast<unsigned>(left < sizeof(Wide) ? left : sizeof(Wide));
+    const uintptr_t skew = addresses | size;
+    const Wide result =
+        fold(reduce.arithmetic, skew % 16 == 0  ? load_column<Wide>(reduce, offset, sizeof(Wide))
+                                : skew % 4 == 0 ? load_column<uint32_t>(reduce, offset, size)
+                                                : load_column<uint8_t>(reduce, offset, size));
+    if (skew % 16 == 0) {
+      store_as<Wide>(reduce.to + offset, size, result);
+    } else if (skew % 4 == 0) {
+      store_as<uint32_t>(reduce.to + offset, size, result);
+    } else {
+      store_as<uint8_t>(reduce.to + offset, size, result);
+    }
+  }
+}
+
+}  // namespace gw::kernel
+// NOLINTEND(modernize-avoid-c-arrays)

@@ -1,0 +1,44 @@
+// MPI calls that run on host copies of their GPU buffers.
+#pragma once
+
+#include "collective/stage.hpp"
+#include "plugin/plugin.hpp"
+
+namespace gw::plugin {
+
+inline Stage new_stage() { return Stage{running != nullptr ? &running->engine() : nullptr}; }
+
+/// A non-blocking call on a Stage.
+class StagedOperation final : public Operation {
+ public:
+  StagedOperation(const Blame& blame, Stage stage, MPI_Request request)
+      : Operation{blame}, stage_{std::move(stage)}, request_{request} {}
+
+ private:
+  bool advance() override {
+    if (!test_inner(request_, status_.emplace())) return false;
+    stage_.finish();
+    return true;
+  }
+
+  Stage stage_;
+  MPI_Request request_;
+};
+
+/// Runs `prepare` on a Stage, then `run`, which makes the call. `request` is null if that blocks.
+int staged(const char* call, const Blame& blame, MPI_Request* request, const auto& prepare,
+           const auto& run) {
+  return guarded(call, blame, [&] {
+    Stage stage = new_stage();
+    prepare(stage);
+    const int code = run();
+    if (stage.empty() || code != MPI_SUCCESS) return code;
+    if (request != nullptr)
+      return hand_out(std::make_unique<StagedOperation>(blame, std::move(stage), *request),
+                      request);
+    stage.finish();
+    return code;
+  });
+}
+
+}  // namespace gw::plugin
