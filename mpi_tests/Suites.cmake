@@ -15,15 +15,18 @@ set(test_environment
   ASAN_OPTIONS=detect_leaks=0:protect_shadow_gap=0)
 
 # Adds the suite for each count of ranks, on the real GPU (skipped without one) and on the
-# emulated one. With EMULATED, only on that. With NO_GPU, or without CUDA, on host memory.
+# emulated one. With EMULATED or REAL, only on that one.
+# With NO_GPU, or without CUDA, on host memory.
 function(gpuwire_suite name program)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "SOFT_HCA;NO_GPU;EMULATED" "FILTER" "RANKS;ENV")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "SOFT_HCA;NO_GPU;EMULATED;REAL" "FILTER" "RANKS;ENV")
   set(devices host)
   if(GPUWIRE_HAVE_CUDA AND NOT arg_NO_GPU)
     set(devices emulated gpu)
   endif()
   if(arg_EMULATED)
     set(devices emulated)
+  elseif(arg_REAL)
+    set(devices gpu)
   endif()
   foreach(device ${devices})
     set(environment ${test_environment} ${arg_ENV})

@@ -22,8 +22,8 @@ add_library(gpuwire_core STATIC
   exchange/pipework_setup.cpp exchange/plan.cpp exchange/queue.cpp
   collective/algorithms.cpp collective/arithmetic.cpp collective/call.cpp collective/collective.cpp
   collective/job.cpp collective/reducer.cpp collective/run.cpp collective/schedule.cpp
-  collective/scratch.cpp collective/stage.cpp collective/team.cpp collective/tree.cpp
-  memory/room.cpp device/segment.cpp device/layout.cpp layout/datatype.cpp layout/flatten.cpp
+  collective/scratch.cpp collective/shortcut.cpp collective/stage.cpp collective/team.cpp
+  collective/tree.cpp memory/room.cpp device/segment.cpp device/layout.cpp layout/datatype.cpp layout/flatten.cpp
   memory/staging.cpp memory/buffer.cpp memory/pool.cpp memory/registration_cache.cpp
   protocol/engine.cpp protocol/messenger.cpp protocol/planner.cpp protocol/progress.cpp
   protocol/receive.cpp protocol/route.cpp protocol/send.cpp protocol/transfer.cpp)

@@ -32,7 +32,7 @@ gpuwire::Request start(const gpuwire::Context& context, const Arguments& a) {
   }
 }
 
-using Collectives = SetupTest;
+class Collectives : public SetupTest {};
 
 TEST_P(Collectives, RandomCallsInFlightMatchTheHostMpi) {
   const uint64_t first = std::hash<std::string>{}(GetParam().name) % 1000 * 1000;
@@ -51,6 +51,12 @@ TEST_P(Collectives, RandomCallsInFlightMatchTheHostMpi) {
       EXPECT_FALSE(staged && cases[i].must_run_on_gpu()) << i;
     }
   }
+}
+
+TEST_P(Collectives, ALargeBcastFromTheLastRank) {
+  Block data{usual_kind(), 8 * MiB + 5, 1};
+  gpuwire::bcast(context(), data.fill(rank()).data(), data.size(), MPI_BYTE, ranks() - 1).wait();
+  EXPECT_TRUE(data.holds(ranks() - 1));
 }
 
 TEST_P(Collectives, ALargeSumTakesThePathAndStaysInBounds) {
@@ -117,6 +123,22 @@ TEST(CollectiveInput, AFailureOnOneRankEndsItOnAll) {
   }));
 }
 
+TEST(CollectiveInput, OneRankThatCannotMapTheOthersSpoilsNothing) {
+  SKIP_WITHOUT_EMULATED_GPU();
+  for (const size_t count : {size_t{5}, MiB}) {
+    const gpuwire::Context context = open_context();
+    emulated::gpu_controls()->refuse_ipc_open = rank() == 0;
+    std::vector<int> values(count, rank() + 1);
+    const Block data{kDevice, count * sizeof(int)};
+    runtime::copy(data.data(), values.data(), data.size());
+    gpuwire::allreduce(context, MPI_IN_PLACE, data.data(), count, MPI_INT, MPI_SUM).wait();
+    emulated::gpu_controls()->refuse_ipc_open = false;
+    runtime::copy(values.data(), data.data(), data.size());
+    EXPECT_TRUE(values == std::vector<int>(count, 3));
+    EXPECT_EQ(context.counter("gpu_collectives"), 1U);
+  }
+}
+
 TEST(CollectiveInput, TheSettingTurnsThemOff) {
   SKIP_WITHOUT_GPU();
   const gpuwire::Context context = open_context({{"GPUWIRE_GPU_COLLECTIVES", "Off"}});
@@ -126,9 +148,11 @@ TEST(CollectiveInput, TheSettingTurnsThemOff) {
   EXPECT_EQ(context.counter("staged_calls"), 1U);
 }
 
-TEST(HugeCollective, MoreThanTwoGibibytes) {
+class HugeCollectives : public SetupTest {};
+
+TEST_P(HugeCollectives, MoreThanTwoGibibytes) {
   SKIP_WITHOUT_GPU();
-  const gpuwire::Context context = open_context();
+  const gpuwire::Context& context = this->context();
   const size_t count = 256 * MiB + 3;
   Block data{kDevice, count * sizeof(uint64_t)};
   if (rank() == 0) data.fill(7);
@@ -142,6 +166,8 @@ TEST(HugeCollective, MoreThanTwoGibibytes) {
   EXPECT_EQ(context.counter("gpu_collectives"), 2U);
   EXPECT_LE(context.counter("gpu_memory"), Settings{}.gpu_limit);
 }
+
+INSTANTIATE_FOR_ALL_SETUPS(HugeCollectives);
 
 }  // namespace
 }  // namespace gw::test

@@ -138,6 +138,7 @@ TEST(GpuCollective, EveryOperatorOnEveryKindOfNumber) {
   const std::initializer_list<MPI_Op> all{MPI_SUM, MPI_PROD, MPI_MIN,  MPI_MAX, MPI_LAND,
                                           MPI_LOR, MPI_LXOR, MPI_BAND, MPI_BOR, MPI_BXOR};
   check_operators<int8_t>(MPI_INT8_T, all);
+  check_operators<char>(MPI_CHAR, {MPI_SUM});
   check_operators<int16_t>(MPI_SHORT, all);
   check_operators<int32_t>(MPI_INT, all);
   check_operators<int64_t>(MPI_INT64_T, all);

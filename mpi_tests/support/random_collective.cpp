@@ -67,13 +67,14 @@ RandomCollective::RandomCollective(uint64_t seed, MPI_Comm comm, bool mixed)
   const bool on_host = has_host_rank && static_cast<int>(random() % size) == own;
   must_run_on_gpu_ = have_gpu() && !has_host_rank && a.count > 1 && (size > 1 || salt % 5 != 0);
 
+  const bool all_shareable = random() % 2 == 0;
   random.seed(seed * 100 + own);
   const size_t bytes = (a.count + 2) * sizeof(unsigned) * (has_blocks ? size : 1);
   for (const bool reference : {true, false}) {
     for (std::optional<Block>* block : {&in_, &out_}) {
       const auto kinds = memory_kinds();
       gpuwire_memory kind = kinds[random() % kinds.size()];
-      if (!on_gpu(kind)) kind = usual_kind();
+      if (all_shareable || !on_gpu(kind)) kind = usual_kind();
       block->emplace(reference || on_host ? kPageable : kind, bytes,
                      random() % 4 * sizeof(unsigned));
     }

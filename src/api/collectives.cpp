@@ -23,7 +23,7 @@ gpuwire_result start(const char* name, gpuwire_context context, gpuwire_request*
                         c.out.blocks > 0 ? c.out.type : c.in.type, comm, r);
       };
       auto& list = session.collectives;
-      PendingCollective& pending = list.emplace_back(list, session.team, call, on_copies);
+      PendingCollective& pending = list.emplace_back(session, session.team, call, on_copies);
       pending.place = std::prev(list.end());
       return request_of(pending);
     });
@@ -37,7 +37,8 @@ bool PendingCollective::collect(gpuwire_status& status, std::optional<Error>& er
   if (!collective.test()) return false;
   status = status_of(collective.outcome(), GPUWIRE_ANY_SOURCE, GPUWIRE_ANY_TAG);
   error = collective.outcome().error;
-  owner.erase(place);
+  owner.had_error = owner.had_error || error;
+  owner.collectives.erase(place);
   return true;
 }
 

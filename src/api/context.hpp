@@ -11,15 +11,17 @@
 
 namespace gw {
 
+struct Session;
+
 struct PendingCollective final : Pending {
   using List = std::list<PendingCollective>;
 
   template <class... Arguments>
-  explicit PendingCollective(List& list, const Arguments&... arguments)
-      : owner{list}, collective{arguments...} {}
+  explicit PendingCollective(Session& session, const Arguments&... arguments)
+      : owner{session}, collective{arguments...} {}
   bool collect(gpuwire_status& status, std::optional<Error>& error) override;
 
-  List& owner;
+  Session& owner;
   List::iterator place;
   Collective collective;
 };

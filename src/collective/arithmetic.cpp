@@ -39,6 +39,8 @@ std::unordered_map<MPI_Datatype, Element> known_elements() {
       {MPI_SIGNED_CHAR, MPI_SHORT, MPI_INT, MPI_LONG, MPI_LONG_LONG, MPI_INT8_T, MPI_INT16_T,
        MPI_INT32_T, MPI_INT64_T});
   add(Number::i8, Number::i64, 1, kAll & ~kLogic, {MPI_AINT, MPI_OFFSET, MPI_COUNT, MPI_INTEGER});
+  // The standard has no arithmetic on MPI_CHAR, but the MPIs allow it and benchmarks use it.
+  add(std::is_signed_v<char> ? Number::i8 : Number::u8, Number::i8, 1, kAll, {MPI_CHAR});
   add(Number::u8, Number::u64, 1, kBits, {MPI_BYTE});
   add(Number::u8, Number::u64, 1, kLogic, {MPI_C_BOOL, MPI_CXX_BOOL});
   add(Number::f32, Number::f64, 4, kArithmetic | kOrder,

@@ -24,6 +24,10 @@ Collective::Collective(std::shared_ptr<Team> team, const CollectiveCall& call, F
   const bool bystander = job_ && job_->gpu == nullptr && !engine_.gpus().any() &&
                          !is_gpu_pointer(call.in.data) && !is_gpu_pointer(call.out.data);
   const size_t piece = job_ && !bystander ? reserve_scratch() : 0;
+  if (piece > 0 && !team_->shortcut_failed_ && Shortcut::suits(call, *job_, *team_) &&
+      !shortcut_.emplace(engine_, *team_, call, *job_).usable()) {
+    shortcut_.reset();
+  }
 
   id_ = {team_->id_, team_->started_ + 1};
   mail_ = teams.mail_for(id_);
@@ -31,7 +35,7 @@ Collective::Collective(std::shared_ptr<Team> team, const CollectiveCall& call, F
   if (std::find(teams.busy_.begin(), teams.busy_.end(), team_.get()) == teams.busy_.end())
     teams.busy_.push_back(team_.get());
   team_->queue_.push_back(this);
-  mail_->count({id_, piece, job_ ? job_->signature : 0, 0});
+  mail_->count({id_, piece, job_ ? job_->signature : 0, 0, shortcut_ ? 1U : 0U});
   for (int64_t reach = 1; reach < team_->size(); reach *= kFanOut) ++rounds_;
   if (mail_->piece != 0) post_votes(0);
   // The program may not call again for a long time, and the others need the vote.
@@ -84,8 +88,12 @@ void Collective::for_each_link(unsigned round, const Visit& visit) const {
 
 void Collective::post_votes(unsigned round) const {
   for_each_link(round, [&](int distance, uint64_t slot) {
-    engine_.services().control.post(team_->peer((team_->rank() + distance) % team_->size()),
-                                    Topic::vote, Vote{id_, mail_->piece, *mail_->signature, slot});
+    const int rank = (team_->rank() + distance) % team_->size();
+    const auto doors = shortcut_ ? shortcut_->doors_for(rank) : std::nullopt;
+    engine_.services().control.post(
+        team_->peer(rank), Topic::vote,
+        Vote{id_, mail_->piece, *mail_->signature, slot, mail_->for_shortcut ? 1U : 0U},
+        doors ? bytes_of(*doors) : Bytes{});
   });
 }
 
@@ -104,7 +112,7 @@ void Collective::vote() {
 }
 
 std::vector<int> Collective::awaited() const {
-  if (state_ == State::running) return run_->awaited();
+  if (run_) return run_->awaited();
   std::vector<int> peers;
   for_each_link(round_, [&](int distance, uint64_t slot) {
     if (state_ == State::voting && (mail_->heard >> slot & 1) == 0)
@@ -146,33 +154,52 @@ void Collective::fail(const Error& error) {
   }
 }
 
+void Collective::succeed(const Route& route) {
+  outcome_ = {std::nullopt, job_->areas[static_cast<size_t>(Area::output)].range.size, route};
+  engine_.services().counters.gpu_collectives.add(outcome_.size);
+  ran_on_gpu_ = true;
+  state_ = State::done;
+}
+
+void Collective::run() {
+  if (state_ == State::won) state_ = mail_->for_shortcut ? State::on_shortcut : State::running;
+  if (state_ == State::on_shortcut) {
+    const Shortcut::Result result = shortcut_->advance(id_, *mail_);
+    if (result == Shortcut::Result::done)
+      succeed({GPUWIRE_PATH_IPC, TransportId::ipc, Reason::same_node});
+    if (result != Shortcut::Result::refused) return;
+    team_->shortcut_failed_ = true;
+    state_ = State::running;
+  }
+  if (state_ != State::running) return;
+  if (!run_) run_.emplace(engine_, *team_, id_, *job_, *mail_);
+  if (run_->advance()) succeed(run_->route());
+}
+
+bool Collective::wind_down() {
+  bool busy = false;  // A GPU that has failed does no more.
+  error_of([&] { busy = (shortcut_ && !shortcut_->at_rest()) || (run_ && !run_->at_rest()); });
+  return (!run_ || run_->wind_down(*outcome_.error)) && !busy;
+}
+
 void Collective::step(Clock::time_point now, Ahead& ahead) {
   if (state_ == State::failing) return;
   if (mail_->error) throw Error{*mail_->error};
   if (state_ == State::voting) vote();
   if (state_ == State::lost && !(fallback_ && ahead.voting)) fall_back();
-  if (state_ == State::won && !ahead.voting && !ahead.running) {
-    run_.emplace(engine_, *team_, id_, *job_, *mail_);
-    state_ = State::running;
-  }
-  if (state_ == State::running && run_->advance()) {
-    outcome_ = {std::nullopt, job_->areas[static_cast<size_t>(Area::output)].range.size,
-                run_->route()};
-    engine_.services().counters.gpu_collectives.add(outcome_.size);
-    ran_on_gpu_ = true;
-    state_ = State::done;
-  }
+  if (!ahead.voting && !ahead.running) run();
   if (!engine_.departed().empty()) require_peers(now);
 }
 
 bool Collective::advance(Clock::time_point now, Ahead& ahead) noexcept {
   if (const auto error = error_of([&] { step(now, ahead); })) error_of([&] { fail(*error); });
-  if (state_ == State::failing && (!run_ || run_->wind_down(*outcome_.error))) state_ = State::done;
+  if (state_ == State::failing && wind_down()) state_ = State::done;
   if (state_ != State::done && state_ != State::with_mpi) {
     (state_ == State::voting || state_ == State::lost ? ahead.voting : ahead.running) = true;
     return false;
   }
   run_.reset();
+  shortcut_.reset();
   scratch_.reset();
   team_->teams_.mail_.erase(id_);
   mail_ = nullptr;

@@ -2,6 +2,7 @@
 
 #include "collective/run.hpp"
 #include "collective/scratch.hpp"
+#include "collective/shortcut.hpp"
 
 namespace gw {
 
@@ -26,7 +27,7 @@ class Collective {
 
  private:
   friend class Teams;
-  enum class State : uint8_t { voting, won, running, lost, with_mpi, failing, done };
+  enum class State : uint8_t { voting, won, on_shortcut, running, lost, with_mpi, failing, done };
   /// What the team's earlier collectives are doing.
   struct Ahead {
     bool voting = false;
@@ -44,6 +45,10 @@ class Collective {
   void post_votes(unsigned round) const;
   std::vector<int> awaited() const;
   void require_peers(Clock::time_point now) const;
+  void run();
+  void succeed(const Route& route);
+  /// True once nothing uses the buffers any more.
+  bool wind_down();
   void fall_back();
   void fail(const Error& error);
 
@@ -59,6 +64,7 @@ class Collective {
   bool ran_on_gpu_ = false;
   std::optional<Job> job_;
   std::shared_ptr<Scratch> scratch_;
+  std::optional<Shortcut> shortcut_;
   std::optional<Run> run_;
   std::unique_ptr<Stage> stage_;
   MPI_Request request_ = MPI_REQUEST_NULL;

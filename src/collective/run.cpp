@@ -29,7 +29,7 @@ void Run::receive(int peer, const Buffer& buffer) {
 void Run::reduce(const kernel::Reduce& reduce) { reduced_ = gpu_->reduce(reduce); }
 
 void Run::accept_offers() {
-  std::vector<Offer>& offers = mail_.offers;
+  auto& offers = mail_.offers;
   if (offers.empty()) return;
   std::erase_if(awaited_, [&](const auto& awaited) {
     const auto offer = std::find_if(offers.begin(), offers.end(),
@@ -66,10 +66,8 @@ bool Run::wind_down(const Error& why) {
   for (Send& send : sends_) {
     if (!send.done()) engine_.services().switchboard.abandon(send, why);
   }
-  bool reducing = false;  // A GPU that has failed does no more.
-  error_of([&] { reducing = !reduced_.passed(); });
   const auto done = [](const Transfer& transfer) { return transfer.done(); };
-  return !reducing && std::all_of(sends_.begin(), sends_.end(), done) &&
+  return std::all_of(sends_.begin(), sends_.end(), done) &&
          std::all_of(receives_.begin(), receives_.end(), done);
 }
 

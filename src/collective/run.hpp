@@ -14,7 +14,9 @@ class Run final : private Itinerary::Visitor {
 
   /// True once the last step has finished. If it throws, go on with wind_down().
   bool advance();
-  /// True once nothing uses the buffers any more.
+  /// As Shortcut::at_rest.
+  bool at_rest() const { return reduced_.passed(); }
+  /// True once no transfer uses the buffers any more.
   bool wind_down(const Error& why);
   /// The engine's ranks that have yet to offer what this step needs.
   std::vector<int> awaited() const;

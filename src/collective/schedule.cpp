@@ -35,7 +35,7 @@ void Itinerary::visit(const Schedule::Action& action, Visitor& visitor) const {
   const Buffer buffer = at(action.place, size);
   if (action.kind == Schedule::Action::send) return visitor.send(action.peer, buffer);
   if (action.kind == Schedule::Action::receive) return visitor.receive(action.peer, buffer);
-  kernel::Reduce reduce{{}, buffer.range.data, {}, size, 0, arithmetic_};
+  kernel::Reduce reduce{{}, {buffer.range.data}, {}, size, 1, 0, arithmetic_};
   reduce.signal.leaves_gpu = buffer.kind() == GPUWIRE_MEMORY_MANAGED;
   for (const Place from : std::span{schedule_.sources_}.subspan(action.first_source, action.peer))
     reduce.from[reduce.sources++] = at(from, size).range.data;

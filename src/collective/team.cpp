@@ -50,7 +50,7 @@ void Team::decline() {
   if (size() == 1) return;
   teams_.mail_.erase(call);
   Control& control = teams_.engine_.services().control;
-  control.post(peer((rank_ + 1) % size()), Topic::vote, Vote{call, 0, 0, 0});
+  control.post(peer((rank_ + 1) % size()), Topic::vote, Vote{call, 0, 0, 0, 0});
   control.flush();
   // Nothing else may read what the previous rank keeps telling this one.
   if (++teams_.declines_ % 16 == 0) control.poll(true);
@@ -66,12 +66,17 @@ Teams::Teams(Engine& engine)
   GW_MPI(Allreduce, MPI_IN_PLACE, &wanted, 1, MPI_INT, MPI_MAX, engine.comm().get());
   enabled_ = wanted != 0;
 
-  services.control.listen(Topic::vote, [this](int, Bytes message) {
+  services.control.listen(Topic::vote, [this](int peer, Bytes message) {
     const auto vote = take<Vote>(message);
     if (Mail* mail = mail_for(vote.call)) {
       mail->count(vote);
       mail->heard |= uint64_t{1} << vote.slot % 64;
+      if (!message.empty()) mail->doors.emplace(peer, take<Doors>(message));
     }
+  });
+  services.control.listen(Topic::report, [this](int, Bytes message) {
+    const auto report = take<Report>(message);
+    if (Mail* mail = mail_for(report.call)) ++mail->reports[report.kind % mail->reports.size()];
   });
   services.control.listen(Topic::collective_offer, [this](int, Bytes message) {
     if (Mail* mail = mail_for(take<CallId>(message))) mail->offers.push_back(take<Offer>(message));
@@ -87,7 +92,7 @@ Mail* Teams::mail_for(CallId call) {
   if (const auto found = mail_.find(call); found != mail_.end()) return &found->second;
   const auto team = teams_.find(call.team);
   const bool to_come = team != teams_.end() ? call.number > team->second->started_ : forming_ > 0;
-  return to_come ? &mail_[call] : nullptr;
+  return to_come ? &mail_.try_emplace(call, engine_.services().memory).first->second : nullptr;
 }
 
 void Teams::poll(Clock::time_point now) noexcept {

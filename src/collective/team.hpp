@@ -30,21 +30,37 @@ struct Vote {
       piece;  ///< The longest that the sender, and those that it has heard, have room for. 0 is no.
   uint64_t signature;
   uint64_t slot;  ///< Which of the votes that the receiver awaits this is.
+  uint64_t for_shortcut;
+};
+
+/// The way to a rank's input and output. They follow its vote for a Shortcut.
+using Doors = std::array<MappedTransport::Destination, 2>;
+
+/// How a lane of a Shortcut fares.
+struct Report {
+  CallId call;
+  enum Kind : uint64_t { mapped, done, refused } kind;
 };
 
 /// What has arrived for one collective, which this rank may not have started yet.
 struct Mail {
+  explicit Mail(std::pmr::memory_resource* memory) : offers{memory}, doors{memory} {}
+
   /// Calls that disagree are left to the MPI.
   void count(const Vote& vote) {
     if (signature.value_or(vote.signature) != vote.signature) piece = 0;
     signature = vote.signature;
     piece = std::min(piece, vote.piece);
+    for_shortcut = for_shortcut && vote.for_shortcut != 0;
   }
 
   uint64_t piece = UINT64_MAX;
   std::optional<uint64_t> signature;
   uint64_t heard = 0;  ///< A bit for each slot.
-  std::vector<Offer> offers;
+  bool for_shortcut = true;
+  std::array<unsigned, 3> reports{};  ///< Of each kind.
+  std::pmr::vector<Offer> offers;
+  std::pmr::map<int, Doors> doors;
   std::optional<Error> error;
 };
 
@@ -83,6 +99,7 @@ class Team {
   std::optional<Tree> tree_;
   std::deque<Collective*> queue_;  ///< They run one at a time, and so can share scratch.
   std::weak_ptr<Scratch> scratch_;
+  bool shortcut_failed_ = false;
 };
 
 /// All the teams of one engine. Needs the lock, except for the constructor.

@@ -11,7 +11,8 @@ namespace {
 constexpr size_t kCacheLine = 128;
 /// Above these sizes a copy engine is as quick as a kernel, even if the kernel has company.
 constexpr size_t kBatchLimitOverPcie = 64 * KiB;
-constexpr size_t kBatchLimit = 2 * MiB;
+constexpr size_t kBatchLimitToPeer = 2 * MiB;
+constexpr size_t kBatchLimitWithin = 32 * MiB;
 
 bool crosses_pcie(const Copy& copy) {
   return copy.direction == Direction::to_host || copy.direction == Direction::from_host;
@@ -60,7 +61,9 @@ Copier::Copier(Gpu& gpu, const ContextLife& life, Counters& counters)
 Fence Copier::copy(const Copy& copy) {
   if (failure_) throw Error{*failure_};
   if (copy.strided.layout != nullptr) return add_strided(copy);
-  const size_t limit = crosses_pcie(copy) ? kBatchLimitOverPcie : kBatchLimit;
+  const size_t limit = crosses_pcie(copy)                    ? kBatchLimitOverPcie
+                       : copy.direction == Direction::within ? kBatchLimitWithin
+                                                             : kBatchLimitToPeer;
   if (copy.size <= limit && copy.direction != Direction::foreign) {
     const Fence fence =
         add(plain_, kernel::Segment{copy.to, copy.from, static_cast<uint32_t>(copy.size), 0},

@@ -28,6 +28,7 @@ enum class Topic : uint8_t {
   parcel_sent,
   // To a team.
   vote,
+  report,
   collective_offer,
   collective_failed,
   first_transport,  ///< Each transport has a topic of its own, from here on.

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/settings.hpp"
-#include "transport/transport.hpp"
+#include "transport/mapped/mapped_transport.hpp"
 
 namespace gw {
 
@@ -26,6 +26,7 @@ class Transports {
   size_t ranks_on_node() const { return node_.size(); }
 
   Transport& network() const { return (*this)[network_]; }
+  MappedTransport& ipc() const { return static_cast<MappedTransport&>((*this)[TransportId::ipc]); }
   bool regions_released() const;
   void disconnect();
 

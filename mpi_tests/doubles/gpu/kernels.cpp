@@ -86,11 +86,14 @@ CUresult launch_gated(CUstream stream, unsigned blocks, const void* arguments) {
 CUresult launch_reduce(CUstream stream, unsigned, const void* arguments) {
   return enqueue(stream, [given = *static_cast<const Reduce*>(arguments)](CUcontext context) {
     Reduce reduce = given;
-    translate(reduce.to, reduce.size, context);
+    const std::span targets{reduce.to, reduce.targets};
+    for (std::byte*& to : targets) translate(to, reduce.size, context);
     for (const std::byte*& from : std::span{reduce.from, reduce.sources}) {
       translate(from, reduce.size, context);
-      if (from != reduce.to && from < reduce.to + reduce.size && reduce.to < from + reduce.size)
-        misuse("a reduction's result overlaps a source");
+      for (const std::byte* to : targets) {
+        if (from != to && from < to + reduce.size && to < from + reduce.size)
+          misuse("a reduction's result overlaps a source");
+      }
     }
     work(reduce, {0, 0, 1}, 1);
     if (reduce.signal.flag != nullptr)
@@ -103,6 +106,7 @@ CUresult launch_reduce(CUstream stream, unsigned, const void* arguments) {
 std::array functions{CUfunc_st{"gpuwire_reduce", launch_reduce},
                      CUfunc_st{"gpuwire_gated", launch_gated},
                      CUfunc_st{"gpuwire_copy_one", launch<CopyOne>},
+
                      CUfunc_st{"gpuwire_copy_many", launch<CopyMany>},
                      CUfunc_st{"gpuwire_strided_one", launch<StridedOne>},
                      CUfunc_st{"gpuwire_strided_many", launch<StridedMany>}};

@@ -20,12 +20,14 @@ struct Arithmetic {
   Operator op;
 };
 
-/// The sources are combined from first to last. `to` may be one of them.
+/// The sources are combined from first to last, and every target gets the result. A target may
+/// be a source. With one source, this copies.
 struct Reduce {
   Signal signal;  ///< Its flag may be null.
-  std::byte* to;
+  std::byte* to[kMostSources];
   const std::byte* from[kMostSources];
   uint64_t size;
+  uint32_t targets;
   uint32_t sources;
   Arithmetic arithmetic;
 };
@@ -110,6 +112,7 @@ GW_DEVICE Wide fold_as(Operator op, const Column& column) {
 }
 
 GW_DEVICE Wide fold(Arithmetic arithmetic, const Column& column) {
+  if (column.count == 1) return column.rows[0];
   const Operator op = arithmetic.op;
   if (op >= Operator::band)
     return fold_by<uint64_t, Operator::band, Operator::bor, Operator::bxor>(op, column);
@@ -164,9 +167,11 @@ GW_DEVICE Column load_column(const Reduce& reduce, uint64_t offset, unsigned siz
 }
 
 GW_DEVICE void work(const Reduce& reduce, Thread thread, unsigned blocks) {
-  auto addresses = reinterpret_cast<uintptr_t>(reduce.to);
+  uintptr_t addresses = 0;
   GW_UNROLL
-  for (const std::byte* from : reduce.from) addresses |= reinterpret_cast<uintptr_t>(from);
+  for (unsigned i = 0; i < kMostSources; ++i)
+    addresses |=
+        reinterpret_cast<uintptr_t>(reduce.from[i]) | reinterpret_cast<uintptr_t>(reduce.to[i]);
   for (uint64_t offset = (uint64_t{thread.block} * thread.count + thread.index) * sizeof(Wide);
        offset < reduce.size; offset += uint64_t{blocks} * thread.count * sizeof(Wide)) {
     const uint64_t left = reduce.size - offset;
@@ -176,12 +181,14 @@ GW_DEVICE void work(const Reduce& reduce, Thread thread, unsigned blocks) {
         fold(reduce.arithmetic, skew % 16 == 0  ? load_column<Wide>(reduce, offset, sizeof(Wide))
                                 : skew % 4 == 0 ? load_column<uint32_t>(reduce, offset, size)
                                                 : load_column<uint8_t>(reduce, offset, size));
-    if (skew % 16 == 0) {
-      store_as<Wide>(reduce.to + offset, size, result);
-    } else if (skew % 4 == 0) {
-      store_as<uint32_t>(reduce.to + offset, size, result);
-    } else {
-      store_as<uint8_t>(reduce.to + offset, size, result);
+    for (unsigned i = 0; i < reduce.targets; ++i) {
+      if (skew % 16 == 0) {
+        store_as<Wide>(reduce.to[i] + offset, size, result);
+      } else if (skew % 4 == 0) {
+        store_as<uint32_t>(reduce.to[i] + offset, size, result);
+      } else {
+        store_as<uint8_t>(reduce.to[i] + offset, size, result);
+      }
     }
   }
 }

@@ -24,10 +24,10 @@ class MappedTransport::Export final : public Region {
     if (error) log(LogLevel::warn, error->what());
   }
 
-  Destination destination_of(const Piece& piece) {
-    peers_.insert(piece.peer);
+  Destination destination_of(int peer, Range range) {
+    peers_.insert(peer);
     Destination destination = start_;
-    destination.offset = piece.range.begin() - base_;
+    destination.offset = range.begin() - base_;
     return destination;
   }
 
@@ -47,9 +47,13 @@ std::unique_ptr<Region> MappedTransport::register_range(const Exposure& exposure
   return std::make_unique<Export>(*this, exposure);
 }
 
+MappedTransport::Destination MappedTransport::door_to(Region& region, int peer, Range range) {
+  return static_cast<Export&>(region).destination_of(peer, range);
+}
+
 void MappedTransport::receive(Piece& piece, Ticket& ticket) {
   ticket.set(piece.region != nullptr
-                 ? static_cast<Export*>(piece.region)->destination_of(piece)
+                 ? door_to(*piece.region, piece.peer, piece.range)
                  : Destination{0, piece.range.begin(), address_of(piece.gpu), {}});
   piece.pending = 1;
   expected_[piece.id] = &piece;
@@ -58,15 +62,15 @@ void MappedTransport::receive(Piece& piece, Ticket& ticket) {
 void MappedTransport::send(Piece& piece, const Ticket& ticket) {
   const auto destination = ticket.get<Destination>();
   piece.sending = true;
-  piece.fence = copy(piece, resolve(piece, destination), destination);
+  piece.fence = copy(piece, resolve(piece.peer, piece.gpu, destination), destination);
 }
 
-std::byte* MappedTransport::resolve(const Piece& piece, const Destination& destination) {
+std::byte* MappedTransport::resolve(int peer, Gpu* gpu, const Destination& destination) {
   if (destination.region == 0) return pointer_to(destination.offset);
-  const std::tuple name{piece.peer, destination.region, piece.gpu};
+  const std::tuple name{peer, destination.region, gpu};
   auto found = mappings_.find(name);
   if (found == mappings_.end()) {
-    found = mappings_.emplace(name, map(destination.key, piece.gpu)).first;
+    found = mappings_.emplace(name, map(destination.key, gpu)).first;
     ++counters_.registrations;
     ++counters_.peer_mappings;
   }

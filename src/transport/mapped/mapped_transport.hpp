@@ -16,8 +16,19 @@ class MappedTransport : public Transport {
  public:
   /// How a peer opens a region: an IPC handle or a segment's name.
   using Key = IpcHandle;
+  struct Destination {
+    uint64_t region;  ///< 0 for memory of the sending process itself, which needs no mapping.
+    uint64_t offset;  ///< Into the region; without one, the address.
+    uint64_t gpu;     ///< Gpu::identity; without a region, the address of the Gpu.
+    Key key;
+  };
 
   MappedTransport(TransportId id, Control& control, Counters& counters);
+
+  /// Lets a peer reach a range of a region of this transport.
+  static Destination door_to(Region& region, int peer, Range range);
+  /// Where that range is for the peer. Maps its region on first use.
+  std::byte* resolve(int peer, Gpu* gpu, const Destination& destination);
 
   bool needs_region(gpuwire_memory, bool sending) const override { return !sending; }
   Range region_for(Range, Range allocation) const override { return allocation; }
@@ -34,12 +45,6 @@ class MappedTransport : public Transport {
     Owned memory;
     Owned pinning;
   };
-  struct Destination {
-    uint64_t region;  ///< 0 for memory of the sending process itself, which needs no mapping.
-    uint64_t offset;  ///< Into the region; without one, the address.
-    uint64_t gpu;     ///< Gpu::identity; without a region, the address of the Gpu.
-    Key key;
-  };
 
   virtual Key key_of(const Exposure& exposure) = 0;
   virtual Mapping map(const Key& key, Gpu* gpu) = 0;
@@ -52,7 +57,6 @@ class MappedTransport : public Transport {
     uint64_t id;
   };
 
-  std::byte* resolve(const Piece& piece, const Destination& destination);
   void on_notice(int peer, Notice notice);
 
   Topic topic_;
