@@ -1,12 +1,6 @@
-#!/usr/bin/env python3
-"""Times gpuwire beside a CUDA-aware Open MPI on one GPU machine; writes JSON and a plot.
+"""Runs the speed cases, and collects their times."""
 
-Usage: scripts/benchmark [--peer MPIRUN] [--out FOLDER] | --plot RESULTS.json
-"""
-
-import argparse
 import csv
-import json
 import os
 import shlex
 import subprocess
@@ -24,6 +18,7 @@ PEER_SETTINGS = [
     f"{UCX} -x UCX_RNDV_FRAG_MEM_TYPES=cuda -x UCX_RNDV_THRESH=1",
     "--mca pml ob1 --mca btl self,smcuda",
 ]
+UCC = f"{UCX} --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
 LATENCY = "--tests latency --sizes"
 MESSAGE_CASES = {
     "latency": f"{LATENCY} 8:1M,4M,64M,256M",
@@ -35,9 +30,12 @@ MESSAGE_CASES = {
 class Runner:
     def __init__(self, bin_folder: Path, mpirun: str, peer: str | None) -> None:
         self.path = f"{bin_folder}:{os.environ['PATH']}"
+        self.doubles = bin_folder.parent / "mpi_tests"
         self.mpirun = mpirun
+        self.peer = peer
         self.peers = [f"{peer} {settings}" for settings in PEER_SETTINGS] if peer else []
         self.results: Results = {}
+        self.failures = 0
 
     def run(self, command: str) -> list[list[str]]:
         done = subprocess.run(
@@ -50,11 +48,12 @@ class Runner:
             check=False,
         )
         if done.returncode != 0:
+            self.failures += 1
             print(f"failed: {command}\n{done.stderr[-300:]}", file=sys.stderr)
         return list(csv.reader(done.stdout.splitlines())) if done.returncode == 0 else []
 
     def keep(self, case: str, names: dict[str, str], method: str, time: str) -> None:
-        """The peer gets the best of its settings; gpuwire is timed once."""
+        """Keeps the best: of the peer's settings, and of the turns of the host cases."""
         if method in names:
             times = self.results.setdefault(case, {})
             times[names[method]] = min(float(time), times.get(names[method], float("inf")))
@@ -84,6 +83,7 @@ class Runner:
 
     def patterns(self) -> None:
         ours = {name: name for name in ["bare", "by-hand", "queue", "plan", "graph", "stage"]}
+        ours["limit"] = "limit"
         ours["mpi"] = "plugin"
         bench = "gpuwire-bench --cases"
         for group in ["datatypes", "host", "streams"]:
@@ -93,6 +93,43 @@ class Runner:
         for peer in self.peers[:1]:
             for command in [f"-n 2 {bench} datatypes", f"-n 2 {bench} streams", "-n 4 heat"]:
                 self.program(f"{peer} {command}", {"mpi": "peer"})
+
+    def collectives(self) -> None:
+        for ranks in [2, 4, 8]:
+            bench = "gpuwire-bench --cases"
+            for group in ["collectives", "host-collectives"]:
+                command = f"{self.mpirun} -n {ranks} gpuwire-run {bench} {group}"
+                self.program(command, {"mpi": "plugin", "bare": "bare"})
+            for settings in [UCX, UCC] if self.peer else []:
+                command = f"{self.peer} {settings} -n {ranks} {bench} collectives"
+                self.program(command, {"mpi": "peer"})
+
+    def simulated_link(self) -> None:
+        """Microseconds for 256 MiB over a simulation of a 400 Gb/s link."""
+        libraries = f"{self.doubles}/soft_hca:{os.environ.get('LD_LIBRARY_PATH', '')}"
+        settings = f"LD_LIBRARY_PATH={libraries} GPUWIRE_ALL_REMOTE=1 GPUWIRE_TRANSPORT=verbs"
+        # The software HCA is a thread, which needs a core of its own.
+        settings += " OMPI_MCA_hwloc_base_binding_policy=none"
+        settings += " PRTE_MCA_hwloc_default_binding_policy=none"
+        for path in ["rdma", "pinned"]:
+            command = f"{settings} GPUWIRE_PATH={path} {self.mpirun} -n 2 paced_link"
+            for size, count, taken, rate, busy in self.run(command)[1:]:
+                time = int(size) * int(count) / float(rate) / 1e3
+                limit = time * float(busy)
+                if path == "pinned":  # PCIe may be slower, with both directions at once.
+                    pcie = self.results.get(f"pinned {2**26}", {}).get("limit", 0)
+                    limit = max(limit, 4 * pcie)
+                self.results[f"simulated {taken} {size}"] = {"gpuwire": time, "limit": limit}
+
+    def everything(self) -> Results:
+        with mps():
+            self.messages("", MESSAGE_CASES)
+            self.pinned()
+            self.patterns()
+            self.collectives()
+            self.simulated_link()
+        self.messages("no MPS ", {"latency": f"--iterations 30 {LATENCY} 8,4K,64K,1M,64M"})
+        return self.results
 
 
 @contextmanager
@@ -106,55 +143,3 @@ def mps() -> Iterator[None]:
         finally:
             subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", check=True)
             del os.environ["CUDA_MPS_PIPE_DIRECTORY"]
-
-
-def plot(results: Results, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    rows = {int(c.split()[1]): times for c, times in results.items() if c.startswith("latency ")}
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
-    latency = figure.add_subplot(1, 2, 1, ylabel="one-way time, µs")
-    bandwidth = figure.add_subplot(1, 2, 2, ylabel="GB/s")
-    labels = {"gpuwire": "gpuwire", "peer": "CUDA-aware Open MPI", "by hand": "staging by hand"}
-    for method, label in labels.items():
-        sizes = [size for size in rows if method in rows[size]]
-        small = [size for size in sizes if size <= 2**20]
-        latency.plot(small, [rows[size][method] for size in small], ".-", label=label)
-        bandwidth.loglog(sizes, [size / rows[size][method] / 1e3 for size in sizes], ".-")
-    for axes in [latency, bandwidth]:
-        axes.set_xscale("log", base=2)
-        axes.set_xlabel("bytes")
-    latency.set_ylim(0, 40)
-    latency.legend()
-    figure.savefig(path, dpi=80)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, required=True, help="the folder of the programs")
-    parser.add_argument("--mpirun", default="mpirun", help="the launcher for gpuwire")
-    parser.add_argument("--peer", help="the launcher of a CUDA-aware Open MPI")
-    parser.add_argument("--out", type=Path, default=Path("."))
-    parser.add_argument("--plot", type=Path, help="only draw results that exist")
-    options = parser.parse_args()
-    if options.plot:
-        results = json.loads(options.plot.read_text())
-    else:
-        runner = Runner(options.bin.resolve(), options.mpirun, options.peer)
-        with mps():
-            runner.messages("", MESSAGE_CASES)
-            runner.pinned()
-            runner.patterns()
-        runner.messages("no MPS ", {"latency": f"--iterations 30 {LATENCY} 8,4K,64K,1M,64M"})
-        results = runner.results
-        (options.out / "results.json").write_text(json.dumps(results, indent=1))
-        for case, times in results.items():
-            print(f"{case}: " + ", ".join(f"{name} {time:.4g}" for name, time in times.items()))
-    try:
-        plot(results, options.out / "pingpong.png")
-    except ImportError:
-        print("no plot: install matplotlib, then run again with --plot", file=sys.stderr)
-
-
-if __name__ == "__main__":
-    main()
