@@ -9,6 +9,17 @@ function(gpuwire_summary name found detail cost)
   endif()
 endfunction()
 
+# Sets GPUWIRE_HAVE_<name> and GPUWIRE_<name>_INCLUDE_DIR. Further arguments are folders to try first.
+function(gpuwire_find_header name wanted header)
+  set(GPUWIRE_HAVE_${name} FALSE PARENT_SCOPE)
+  if(wanted)
+    find_path(GPUWIRE_${name}_INCLUDE_DIR ${header} HINTS ${ARGN})
+    if(GPUWIRE_${name}_INCLUDE_DIR)
+      set(GPUWIRE_HAVE_${name} TRUE PARENT_SCOPE)
+    endif()
+  endif()
+endfunction()
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS C CXX)
 find_package(Threads REQUIRED)
@@ -24,27 +35,22 @@ endif()
 gpuwire_summary(CUDA ${GPUWIRE_HAVE_CUDA} "${CUDAToolkit_VERSION}"
   "This build moves host memory only; put nvcc (12 or later) on the PATH for GPU memory.")
 
-set(GPUWIRE_HAVE_UCX FALSE)
-if(GPUWIRE_WITH_UCX)
-  # The UCX whose tools are on the PATH is the one that a cluster's modules have loaded.
-  find_program(GPUWIRE_UCX_INFO ucx_info)
-  get_filename_component(ucx_bin "${GPUWIRE_UCX_INFO}" DIRECTORY)
-  find_path(GPUWIRE_UCX_INCLUDE_DIR ucp/api/ucp.h HINTS "${ucx_bin}/../include")
-  if(GPUWIRE_UCX_INCLUDE_DIR)
-    set(GPUWIRE_HAVE_UCX TRUE)
-  endif()
-endif()
+gpuwire_find_header(NVTX ${GPUWIRE_HAVE_CUDA} nvtx3/nvToolsExt.h ${CUDAToolkit_INCLUDE_DIRS})
+gpuwire_summary(NVTX ${GPUWIRE_HAVE_NVTX} "${GPUWIRE_NVTX_INCLUDE_DIR}"
+  "Profilers show no ranges for transfers; the headers come with the CUDA toolkit.")
+
+# The UCX whose tools are on the PATH is the one that a cluster's modules have loaded.
+find_program(GPUWIRE_UCX_INFO ucx_info)
+get_filename_component(ucx_bin "${GPUWIRE_UCX_INFO}" DIRECTORY)
+gpuwire_find_header(UCX ${GPUWIRE_WITH_UCX} ucp/api/ucp.h "${ucx_bin}/../include")
 gpuwire_summary(UCX ${GPUWIRE_HAVE_UCX} "${GPUWIRE_UCX_INCLUDE_DIR}"
   "There is no ucx transport; install libucx-dev for it.")
 
-set(GPUWIRE_HAVE_VERBS FALSE)
-if(GPUWIRE_WITH_VERBS)
-  find_path(GPUWIRE_VERBS_INCLUDE_DIR infiniband/verbs.h)
-  if(GPUWIRE_VERBS_INCLUDE_DIR)
-    file(STRINGS ${GPUWIRE_VERBS_INCLUDE_DIR}/infiniband/verbs.h recent REGEX ibv_reg_dmabuf_mr)
-    if(recent)
-      set(GPUWIRE_HAVE_VERBS TRUE)
-    endif()
+gpuwire_find_header(VERBS ${GPUWIRE_WITH_VERBS} infiniband/verbs.h)
+if(GPUWIRE_HAVE_VERBS)
+  file(STRINGS ${GPUWIRE_VERBS_INCLUDE_DIR}/infiniband/verbs.h recent REGEX ibv_reg_dmabuf_mr)
+  if(NOT recent)
+    set(GPUWIRE_HAVE_VERBS FALSE)
   endif()
 endif()
 gpuwire_summary(verbs ${GPUWIRE_HAVE_VERBS} "${GPUWIRE_VERBS_INCLUDE_DIR}"

@@ -9,6 +9,7 @@ foreach(arch 70 80 90 100 120)
   endif()
 endforeach()
 set(GPUWIRE_CUDA_ARCHITECTURES "${defaults}" CACHE STRING "GPU generations to compile for")
+gpuwire_summary("GPU generations" TRUE "${GPUWIRE_CUDA_ARCHITECTURES}" "")
 
 # Defines `const unsigned long long <symbol>[]` in the target.
 function(gpuwire_embed_kernels target symbol source)

@@ -32,6 +32,7 @@ add_compile_options(-O0)
 
 add_executable(unit_tests unit/algorithms_test.cpp unit/route_test.cpp unit/settings_test.cpp)
 target_link_libraries(unit_tests PRIVATE gpuwire_core GTest::gtest_main)
+target_compile_definitions(unit_tests PRIVATE SETTINGS_PAGE="${PROJECT_SOURCE_DIR}/docs/settings.md")
 add_test(NAME unit COMMAND unit_tests)
 
 add_library(test_support STATIC support/main.cpp support/random_collective.cpp support/random_type.cpp
@@ -52,7 +53,8 @@ endif()
 if(GPUWIRE_BUILD_CUDA_PROGRAMS)
   add_test(NAME gpu.heat.4
     COMMAND ${launcher} 4 ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpuwire-run $<TARGET_FILE:heat> 24 20)
-  set_tests_properties(gpu.heat.4 PROPERTIES
+  add_test(NAME gpu.pipeline.3 COMMAND ${launcher} 3 $<TARGET_FILE:pipeline>)
+  set_tests_properties(gpu.heat.4 gpu.pipeline.3 PROPERTIES
     TIMEOUT 300 SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu ENVIRONMENT "${test_environment}")
 endif()
 gpuwire_suite(api library_tests RANKS 2 FILTER "-All/*:Lifetime.*:Hca.*:Scaling.*")
@@ -75,6 +77,23 @@ gpuwire_suite(plugin_single_threaded plugin_tests RANKS 2 FILTER "-*/Collective.
 gpuwire_suite(plugin_collectives plugin_tests RANKS 1 5 FILTER "*/Collective.*:GpuCollective.Random*")
 gpuwire_suite(plugin_collectives plugin_tests RANKS 9 FILTER "GpuCollective.*")
 gpuwire_tool_test(plugin)
+
+add_executable(soak_tests soak/soak_test.cpp)
+target_link_libraries(soak_tests PRIVATE gpuwire::mpi test_support)
+gpuwire_suite(soak soak_tests RANKS 8 FILTER "*")
+
+add_executable(late_rank tools/late_rank.cpp)
+target_link_libraries(late_rank PRIVATE gpuwire::mpi gpuwire_core)
+if(GPUWIRE_HAVE_NVTX)
+  add_library(printing_profiler MODULE doubles/profiler/profiler.cpp)
+  target_include_directories(printing_profiler SYSTEM PRIVATE ${GPUWIRE_NVTX_INCLUDE_DIR})
+endif()
+gpuwire_tool_test(diagnosis)
+gpuwire_tool_test(release)
+if(GPUWIRE_INSTALL AND PROJECT_IS_TOP_LEVEL)
+  gpuwire_tool_test(package)
+endif()
+add_subdirectory(fuzz)
 
 if(GPUWIRE_HAVE_CUDA)
   add_library(gpu_integers SHARED plugin/gpu_integers.cpp)

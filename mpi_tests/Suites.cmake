@@ -12,7 +12,12 @@ set(test_environment
   # As in most containers: a long message then needs its sender to keep calling MPI.
   OMPI_MCA_btl_vader_single_copy_mechanism=none
   # The MPIs leak at exit, from modules that they have unloaded, which no suppression can name.
-  ASAN_OPTIONS=detect_leaks=0:protect_shadow_gap=0)
+  ASAN_OPTIONS=detect_leaks=0:protect_shadow_gap=0
+  # The thread sanitizer cannot see how the MPI orders its own accesses.
+  TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1)
+if(GPUWIRE_SANITIZE MATCHES thread)
+  list(APPEND test_environment UCX_MEM_EVENTS=no) # Both would hook mmap.
+endif()
 
 # Adds the suite for each count of ranks, on the real GPU (skipped without one) and on the
 # emulated one. With EMULATED or REAL, only on that one.
@@ -65,7 +70,7 @@ function(gpuwire_tool_test name)
   endif()
   list(JOIN launcher " " mpirun)
   set(environment ${test_environment} TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} "TEST_MPIRUN=${mpirun}"
-    TEST_MPICC=${MPI_C_COMPILER})
+    TEST_MPICC=${MPI_C_COMPILER} TEST_MPICXX=${MPI_CXX_COMPILER})
   if(GPUWIRE_HAVE_CUDA)
     list(APPEND environment TEST_EMULATED_PATH=${emulated_gpu_dir})
   endif()
@@ -74,5 +79,5 @@ function(gpuwire_tool_test name)
   endif()
   add_test(NAME tools.${name}
     COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/tools/${name}_test.py)
-  set_tests_properties(tools.${name} PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
+  set_tests_properties(tools.${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
 endfunction()

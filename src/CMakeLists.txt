@@ -13,20 +13,24 @@ endif()
 check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE LANGUAGES C CXX)
 
 add_library(gpuwire_core STATIC
-  base/counters.cpp base/log.cpp base/mpi.cpp base/posix.cpp base/settings.cpp base/text.cpp
-  transport/control.cpp transport/outbox.cpp transport/rings.cpp
-  transport/transport.cpp transport/transports.cpp
-  transport/host_mpi/host_mpi.cpp transport/verbs/topology.cpp
-  transport/mapped/ipc.cpp transport/mapped/mapped_transport.cpp transport/mapped/shm.cpp
+  base/counters.cpp base/log.cpp base/mpi.cpp base/parse.cpp base/posix.cpp base/settings.cpp
+  base/text.cpp
+  device/layout.cpp device/segment.cpp
+  transport/control.cpp transport/host_mpi/host_mpi.cpp transport/mapped/ipc.cpp
+  transport/mapped/mapped_transport.cpp transport/mapped/shm.cpp transport/outbox.cpp
+  transport/rings.cpp transport/transport.cpp transport/transports.cpp transport/verbs/topology.cpp
+  memory/buffer.cpp memory/pool.cpp memory/registration_cache.cpp memory/room.cpp
+  memory/staging.cpp
+  layout/datatype.cpp layout/flatten.cpp
+  protocol/engine.cpp protocol/messenger.cpp protocol/planner.cpp protocol/progress.cpp
+  protocol/receive.cpp protocol/route.cpp protocol/send.cpp protocol/switchboard.cpp
+  protocol/transfer.cpp protocol/waiting.cpp protocol/wire.cpp
   exchange/attendant.cpp exchange/carrier.cpp exchange/halo.cpp exchange/pipework.cpp
   exchange/pipework_setup.cpp exchange/plan.cpp exchange/queue.cpp
-  collective/algorithms.cpp collective/arithmetic.cpp collective/call.cpp collective/collective.cpp
-  collective/job.cpp collective/reducer.cpp collective/run.cpp collective/schedule.cpp
-  collective/scratch.cpp collective/shortcut.cpp collective/stage.cpp collective/team.cpp
-  collective/tree.cpp memory/room.cpp device/segment.cpp device/layout.cpp layout/datatype.cpp layout/flatten.cpp
-  memory/staging.cpp memory/buffer.cpp memory/pool.cpp memory/registration_cache.cpp
-  protocol/engine.cpp protocol/messenger.cpp protocol/planner.cpp protocol/progress.cpp
-  protocol/receive.cpp protocol/route.cpp protocol/send.cpp protocol/transfer.cpp)
+  collective/algorithms.cpp collective/arithmetic.cpp collective/ballot.cpp collective/call.cpp
+  collective/collective.cpp collective/job.cpp collective/reducer.cpp collective/run.cpp
+  collective/schedule.cpp collective/scratch.cpp collective/shortcut.cpp collective/stage.cpp
+  collective/team.cpp collective/tree.cpp)
 target_include_directories(gpuwire_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(gpuwire_core PUBLIC MPI::MPI_CXX Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -38,6 +42,13 @@ if(GPUWIRE_HAVE_CUDA)
   gpuwire_embed_kernels(gpuwire_core gpuwire_kernel_image device/kernels/kernels.cu)
 else()
   target_sources(gpuwire_core PRIVATE device/without_cuda.cpp)
+endif()
+
+if(GPUWIRE_HAVE_NVTX)
+  target_sources(gpuwire_core PRIVATE device/trace.cpp)
+  target_include_directories(gpuwire_core SYSTEM PRIVATE ${GPUWIRE_NVTX_INCLUDE_DIR})
+else()
+  target_sources(gpuwire_core PRIVATE device/without_nvtx.cpp)
 endif()
 
 if(GPUWIRE_HAVE_UCX)
@@ -60,13 +71,15 @@ add_library(gpuwire SHARED
   api/collectives.cpp api/context.cpp api/memory.cpp api/messages.cpp api/streams.cpp)
 add_library(gpuwire::gpuwire ALIAS gpuwire)
 target_include_directories(gpuwire PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(gpuwire PUBLIC MPI::MPI_CXX PRIVATE gpuwire_core)
+target_link_libraries(gpuwire PUBLIC $<BUILD_INTERFACE:MPI::MPI_CXX> PRIVATE gpuwire_core)
 set_target_properties(gpuwire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 add_subdirectory(plugin)
 add_subdirectory(tools)
 
-# Hidden visibility alone would still export the standard library's templates.
+# Hidden visibility alone would still export the standard library's templates. The MPI's C++
+# bindings are on the link line, but are not used.
 foreach(library gpuwire gpuwire_mpi)
-  target_link_options(${library} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  target_link_options(${library} PRIVATE
+    LINKER:--as-needed LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endforeach()

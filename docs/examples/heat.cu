@@ -108,6 +108,12 @@ class Solver {
     return {context, grid_, {{n_, n_, n_}, 1, 0, MPI_DOUBLE, 1, &field}};
   }
 
+  /// The limit: a step without its exchange.
+  void step_alone(int from) {
+    interior(from);
+    faces(from);
+  }
+
   void step_by_plan(const gpuwire::Plan& plan, int from) {
     plan.start(stream_);
     interior(from);
@@ -225,10 +231,13 @@ bool solve(MPI_Comm grid, int rank, int n, int steps) {
   cudaGraphExec_t two_steps = solver.capture(by_plan);
   const auto graph = solver.run(steps, [&] { solver.launch(two_steps); });
   check(cudaGraphExecDestroy(two_steps));
+  const auto limit = solver.run(steps, [&] {
+    for (const int from : {0, 1}) solver.step_alone(from);
+  });
   for (const gpuwire::Plan& each : plans) each.check();
   if (rank == 0)
-    std::printf("heat,mpi,%.2f\nheat,plan,%.2f\nheat,graph,%.2f\n", mpi.second, plan.second,
-                graph.second);
+    std::printf("heat,mpi,%.2f\nheat,plan,%.2f\nheat,graph,%.2f\nheat,limit,%.2f\n", mpi.second,
+                plan.second, graph.second, limit.second);
   return solver.is_right(mpi.first, steps) && plan.first == graph.first &&
          solver.is_right(plan.first, steps);
 }

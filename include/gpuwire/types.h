@@ -6,6 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define GPUWIRE_VERSION_MAJOR 1
+#define GPUWIRE_VERSION_MINOR 0
+#define GPUWIRE_VERSION_PATCH 0
+
 #define GPUWIRE_ANY_SOURCE (-1)
 #define GPUWIRE_ANY_TAG (-1)
 
@@ -15,8 +19,8 @@ typedef enum gpuwire_result {
   GPUWIRE_ERR_SETTING = 2,   /* A GPUWIRE_* variable is wrong, or the ranks disagree on one. */
   GPUWIRE_ERR_TRUNCATED = 3, /* The message is longer than the receive buffer. */
   GPUWIRE_ERR_NO_MEMORY = 4, /* Host, pinned or GPU memory ran out. */
-  GPUWIRE_ERR_UNSUPPORTED =
-      5, /* This machine or build cannot do it, or GPUWIRE_STRICT forbids it. */
+  /* This machine or build cannot do it, or GPUWIRE_STRICT forbids it. */
+  GPUWIRE_ERR_UNSUPPORTED = 5,
   GPUWIRE_ERR_CUDA = 6,
   GPUWIRE_ERR_MPI = 7,
   GPUWIRE_ERR_NETWORK = 8,

@@ -106,5 +106,25 @@ TEST(Batching, SmallMessagesThatAreReadyTogetherShareAKernel) {
   }
 }
 
+TEST(Cache, AnotherContextsMappingOfAReusedAddressDoesNotEndIpc) {
+  SKIP_WITHOUT_GPU();
+  const std::array contexts{open_context(), open_context()};
+  const auto pass = [&](const gpuwire::Context& context, uint64_t seed) {
+    Block block{kDevice, 64 * KiB};
+    const gpuwire::Status status = rank() == 0
+                                       ? context.send(block.fill(seed).data(), block.size(), 1)
+                                       : context.recv(block.data(), block.size(), 0);
+    EXPECT_TRUE(block.holds(seed));
+    return status.route.path;
+  };
+  for (uint64_t round = 0; round < 20; ++round) pass(contexts[round % 2], round);
+  for (const gpuwire::Context& context : contexts) {
+    EXPECT_TRUE(eventually([&] {
+      return contexts[0].counter("peer_mappings") + contexts[1].counter("peer_mappings") == 0;
+    }));
+    EXPECT_EQ(pass(context, 99), GPUWIRE_PATH_IPC);
+  }
+}
+
 }  // namespace
 }  // namespace gw::test

@@ -124,8 +124,14 @@ void check_operators(MPI_Datatype type, std::initializer_list<MPI_Op> operators,
     // One element at a time: Open MPI 4.1's vector code saturates narrow integers.
     std::vector<T> all(terms.size() * ranks());
     PMPI_Allgather(terms.data(), 37, type, all.data(), 37, type, MPI_COMM_WORLD);
-    for (size_t i = terms.size(); i < all.size(); ++i)
-      PMPI_Reduce_local(&all[i], &all[i % 37], 1, type, op);
+    for (size_t i = terms.size(); i < all.size(); ++i) {
+      T& result = all[i % 37];
+      if (op != MPI_MIN && op != MPI_MAX) {
+        PMPI_Reduce_local(&all[i], &result, 1, type, op);
+      } else if constexpr (std::is_arithmetic_v<T>) {  // MPICH 4.0.2 orders unsigned as signed.
+        result = op == MPI_MIN ? std::min(result, all[i]) : std::max(result, all[i]);
+      }
+    }
     all.resize(terms.size());
     const uint64_t staged = counter("staged_calls");
     EXPECT_TRUE(reduced_on_gpu(terms, type, op) == all) << typeid(T).name();

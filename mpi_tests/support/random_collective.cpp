@@ -47,7 +47,7 @@ RandomCollective::RandomCollective(uint64_t seed, MPI_Comm comm, bool mixed)
   const bool has_blocks =
       a.kind != Arguments::bcast && a.kind != Arguments::reduce && a.kind != Arguments::allreduce;
   a.count = std::array{0, 1, 7, 1021, 5003, has_blocks ? 20011 : 70001}[random() % 6];
-  a.op = std::array<MPI_Op, 3>{MPI_SUM, MPI_MAX, MPI_BXOR}[random() % 3];
+  a.op = std::array<MPI_Op, 3>{MPI_SUM, MPI_PROD, MPI_BXOR}[random() % 3];
   const bool in_place = random() % 3 == 0;
   // MPICH 4.0 crashes on a large reduction in place to any other root.
   a.root = in_place ? 0 : static_cast<int>(random() % size);
@@ -55,7 +55,10 @@ RandomCollective::RandomCollective(uint64_t seed, MPI_Comm comm, bool mixed)
   // In place, or with one count for each rank, both directions are equal.
   const auto count_between = [&](int from, int to) {
     const int pair = a.kind != Arguments::alltoallv ? from : in_place ? from + to : from + 2 * to;
-    return a.count * static_cast<int>((salt + pair) % 5) / 4;
+    // Open MPI 4.1's own Ialltoallv in place is wrong if some counts are zero.
+    const int least =
+        mixed && in_place && a.kind == Arguments::alltoallv ? std::min(a.count, 1) : 0;
+    return std::max(least, a.count * static_cast<int>((salt + pair) % 5) / 4);
   };
   for (int peer = 0; peer < size; ++peer) {
     a.in_counts.push_back(count_between(own, peer));

@@ -9,10 +9,13 @@ EMULATED = {"LD_LIBRARY_PATH": os.environ.get("TEST_EMULATED_PATH", "")}
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
+def launcher(ranks):
+    return [*shlex.split(os.environ["TEST_MPIRUN"]), str(ranks)]
+
+
 def mpirun(ranks, program, *flags, env=None):
-    launcher = [*shlex.split(os.environ["TEST_MPIRUN"]), str(ranks)]
     return subprocess.run(
-        [*launcher, os.path.join(BIN, program), *flags],
+        [*launcher(ranks), os.path.join(BIN, program), *flags],
         env={**os.environ, **(env or {})},
         stdin=subprocess.DEVNULL,
         capture_output=True,

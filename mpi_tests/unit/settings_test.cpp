@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <fstream>
+
 #include "base/error.hpp"
 
 namespace gw {
@@ -43,6 +45,31 @@ TEST(Settings, EveryRowReadsBackWhatItShows) {
     const std::string shown = row.show(settings);
     EXPECT_TRUE(row.parse(settings, shown)) << row.name;
     EXPECT_EQ(row.show(settings), shown);
+  }
+}
+
+TEST(Settings, SecondsMayHaveAUnit) {
+  for (const char* text : {"120", "120s", " 120 Sec", "2min", "2 m"})
+    EXPECT_EQ(parse_seconds(text), 120U) << text;
+  EXPECT_EQ(parse_seconds("Off"), 0U);
+  for (const char* text : {"on", "s", "-1", "5ms"})
+    EXPECT_EQ(parse_seconds(text), std::nullopt) << text;
+}
+
+TEST(Settings, TheManualHasEachWithItsDefault) {
+  std::map<std::string, std::vector<std::string>, std::less<>> rows;
+  std::ifstream page{SETTINGS_PAGE};
+  for (std::string line; std::getline(page, line);) {
+    if (line.starts_with("| `GPUWIRE_")) rows[split(line, '`')[1]] = split(line, '`');
+  }
+  EXPECT_EQ(rows.size(), setting_table().size());
+  for (const Setting& row : setting_table()) {
+    ASSERT_TRUE(rows.contains(row.name)) << row.name;
+    const std::vector<std::string>& cells = rows.find(row.name)->second;
+    EXPECT_EQ(cells[2].starts_with(" *"), row.must_agree) << row.name;
+    Settings documented;
+    EXPECT_TRUE(row.parse(documented, cells[3])) << row.name;
+    EXPECT_EQ(row.show(documented), row.show({})) << row.name;
   }
 }
 

@@ -26,8 +26,7 @@ class Hca : public testing::Test {
     EXPECT_EQ(hca().live_objects, 0);
     fs::remove_all(hca().sysfs);
     barrier();
-    std::destroy_at(&hca());
-    std::construct_at(&hca());
+    hca().reset();
   }
 
   static soft_hca::Controls& hca() { return *soft_hca::controls(); }

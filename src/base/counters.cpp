@@ -1,6 +1,7 @@
 #include "base/counters.hpp"
 
 #include "base/error.hpp"
+#include "base/parse.hpp"
 
 namespace gw {
 

@@ -10,6 +10,9 @@
 
 namespace gw {
 
+/// As GPUWIRE_ERR_UNSUPPORTED, but only for the moment. It never reaches a user.
+inline constexpr auto kErrNotNow = static_cast<gpuwire_result>(15);
+
 /// The one exception of the library. Its text names the cause and, where one is known, the cure.
 class Error : public std::runtime_error {
  public:

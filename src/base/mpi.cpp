@@ -82,18 +82,6 @@ std::vector<int> Group::ranks_in(const Group& other) const {
   return translated;
 }
 
-bool is_predefined(MPI_Datatype type) {
-  int combiner = 0;
-#if MPI_VERSION >= 4
-  std::array<MPI_Count, 4> counts{};
-  GW_MPI(Type_get_envelope_c, type, &counts[0], &counts[1], &counts[2], &counts[3], &combiner);
-#else
-  std::array<int, 3> counts{};
-  GW_MPI(Type_get_envelope, type, &counts[0], &counts[1], &counts[2], &combiner);
-#endif
-  return combiner == MPI_COMBINER_NAMED;
-}
-
 int rank_in(MPI_Comm comm) {
   int rank = 0;
   GW_MPI(Comm_rank, comm, &rank);

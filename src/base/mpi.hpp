@@ -100,7 +100,6 @@ class OwnedType {
   MPI_Datatype type_;
 };
 
-bool is_predefined(MPI_Datatype type);
 int rank_in(MPI_Comm comm);
 int size_of(MPI_Comm comm);
 /// The largest tag that this MPI accepts.

@@ -150,6 +150,8 @@ const std::vector<Setting>& setting_table() {
               {"0", LogLevel::off},
               {"1", LogLevel::info}}),
       on_off("GPUWIRE_REPORT", kPerRank, &Settings::report),
+      number("GPUWIRE_STALL_REPORT", kPerRank, &Settings::stall_report, 0, 86400,
+             "off, or seconds up to 86400", parse_seconds),
       size("GPUWIRE_EAGER_LIMIT", kAllRanks, &Settings::eager_limit, 0, kMaxEagerLimit),
       size("GPUWIRE_CHUNK_SIZE", kAllRanks, &Settings::chunk_size, kMaxEagerLimit, 64 * MiB),
       size("GPUWIRE_PINNED_LIMIT", kPerRank, &Settings::pinned_limit, 128 * KiB, kUnbounded),
@@ -158,7 +160,8 @@ const std::vector<Setting>& setting_table() {
       count("GPUWIRE_CACHE_ENTRIES", &Settings::cache_entries, 0, 65536),
       hca_list(),
       gid_index(),
-      count("GPUWIRE_LINK_TIMEOUT", &Settings::link_timeout, 1, 3600),
+      number("GPUWIRE_LINK_TIMEOUT", kPerRank, &Settings::link_timeout, 1, 3600,
+             "a whole number of seconds from 1 to 3600", parse_seconds),
   };
   return table;
 }

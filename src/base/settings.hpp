@@ -9,6 +9,7 @@
 
 #include "base/log.hpp"
 #include "base/names.hpp"
+#include "base/parse.hpp"
 #include "base/units.hpp"
 
 namespace gw {
@@ -21,6 +22,7 @@ struct Settings {
   bool gpu_collectives = true;
   LogLevel log = LogLevel::warn;
   bool report = false;
+  size_t stall_report = 0;  ///< Seconds; 0 is never.
   size_t eager_limit = 16 * KiB;
   size_t chunk_size = 4 * MiB;
   size_t pinned_limit = 256 * MiB;

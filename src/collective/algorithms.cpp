@@ -40,15 +40,16 @@ class Lane {
   /// every head at the top gets the total. Returns where this rank's last sum is.
   Place reduce_up(std::optional<Place> result, bool to_all = false) {
     Place own{Area::input, block_.offset};
-    for (auto meeting = meetings_.rbegin(); meeting != meetings_.rend(); ++meeting) {
-      const bool all_chair = to_all && meeting->depth == 0;
-      for (const int head : meeting->members()) {
-        if (head != rank_ && (all_chair || head == meeting->chair))
-          schedule_.send(step_up(*meeting), head, own, block_.size);
+    for (size_t level = meetings_.size(); level-- > 0;) {
+      const Tree::Meeting& meeting = meetings_[level];
+      const bool all_chair = to_all && meeting.depth == 0;
+      for (const int head : meeting.members()) {
+        if (head != rank_ && (all_chair || head == meeting.chair))
+          schedule_.send(step_up(meeting), head, own, block_.size);
       }
-      if (!all_chair && meeting->chair != rank_) break;
+      if (!all_chair && meeting.chair != rank_) break;
       if (!result) result = schedule_.new_slot();
-      combine(*meeting, own, *result);
+      combine(meeting, own, *result);
       own = *result;
     }
     return own;

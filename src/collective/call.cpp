@@ -8,7 +8,7 @@ const char* fault_of(const Operand& operand) {
   if (operand.data == MPI_IN_PLACE) return "MPI_IN_PLACE is not allowed for this buffer";
   if (operand.type == MPI_DATATYPE_NULL || operand.type == MPI_Datatype{})
     return "a datatype is null";
-  if (operand.data == nullptr && operand.count > 0 && is_predefined(operand.type))
+  if (operand.data == nullptr && operand.count > 0 && is_predefined_type(operand.type))
     return "a buffer is a null pointer";
   bool negative = operand.count < 0;
   if (operand.counts.given())
@@ -21,10 +21,19 @@ Operand varying(const void* data, MPI_Datatype type, int blocks, Numbers counts,
   return {data, type, blocks, counts.given() && places.given() ? 0 : -1, counts, places};
 }
 
+/// Some MPIs accept a null type for no elements. A rank that gives one must still vote.
+Operand tolerating_null(Operand operand) {
+  if (operand.type != MPI_DATATYPE_NULL) return operand;
+  bool empty = true;
+  operand.for_each_block([&](MPI_Count, MPI_Count count) { empty &= count == 0; });
+  if (empty) operand.type = MPI_BYTE;
+  return operand;
+}
+
 CollectiveCall exchange(CollectiveCall::Kind kind, Seat seat, const Operand& in,
                         const Operand& out) {
   const bool in_place = in.data == MPI_IN_PLACE;
-  return {kind, seat, in_place ? Operand{} : in, out, in_place};
+  return {kind, seat, in_place ? Operand{} : tolerating_null(in), tolerating_null(out), in_place};
 }
 
 CollectiveCall reduction(CollectiveCall::Kind kind, Seat seat, Operand in, const Operand& out,
@@ -54,7 +63,7 @@ std::optional<kernel::Arithmetic> CollectiveCall::arithmetic() const {
 
 std::array<std::shared_ptr<OwnedType>, 2> CollectiveCall::keep_types() {
   const auto keep = [](Operand& operand) -> std::shared_ptr<OwnedType> {
-    if (operand.blocks == 0 || is_predefined(operand.type)) return nullptr;
+    if (operand.blocks == 0 || is_predefined_type(operand.type)) return nullptr;
     GW_MPI(Type_dup, operand.type, &operand.type);
     return std::make_shared<OwnedType>(operand.type);
   };
@@ -84,7 +93,7 @@ void CollectiveCall::move_to(Stage& stage) {
 namespace calls {
 
 CollectiveCall bcast(Seat seat, In data, Count count, Type type, int root) {
-  return {CollectiveCall::bcast, seat, {}, {data, type, 1, count}, false, root};
+  return {CollectiveCall::bcast, seat, {}, tolerating_null({data, type, 1, count}), false, root};
 }
 
 CollectiveCall allgather(Seat seat, In in, Count n, Type t, In out, Count m, Type u) {

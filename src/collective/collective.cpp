@@ -1,12 +1,6 @@
 #include "collective/collective.hpp"
 
 namespace gw {
-namespace {
-
-/// The vote is a dissemination: each round multiplies the ranks heard from by this.
-constexpr int64_t kFanOut = 8;
-
-}  // namespace
 
 Collective::Collective(std::shared_ptr<Team> team, const CollectiveCall& call, Fallback fallback)
     : team_{std::move(team)},
@@ -24,7 +18,8 @@ Collective::Collective(std::shared_ptr<Team> team, const CollectiveCall& call, F
   const bool bystander = job_ && job_->gpu == nullptr && !engine_.gpus().any() &&
                          !is_gpu_pointer(call.in.data) && !is_gpu_pointer(call.out.data);
   const size_t piece = job_ && !bystander ? reserve_scratch() : 0;
-  if (piece > 0 && !team_->shortcut_failed_ && Shortcut::suits(call, *job_, *team_) &&
+  if (piece > 0 && team_->started_ >= team_->no_shortcut_until_ &&
+      Shortcut::suits(call, *job_, *team_) &&
       !shortcut_.emplace(engine_, *team_, call, *job_).usable()) {
     shortcut_.reset();
   }
@@ -35,9 +30,10 @@ Collective::Collective(std::shared_ptr<Team> team, const CollectiveCall& call, F
   if (std::find(teams.busy_.begin(), teams.busy_.end(), team_.get()) == teams.busy_.end())
     teams.busy_.push_back(team_.get());
   team_->queue_.push_back(this);
-  mail_->count({id_, piece, job_ ? job_->signature : 0, 0, shortcut_ ? 1U : 0U});
-  for (int64_t reach = 1; reach < team_->size(); reach *= kFanOut) ++rounds_;
-  if (mail_->piece != 0) post_votes(0);
+  if (TraceRange::enabled()) trace_.begin(text() + ": waiting");
+  ballot_.emplace(engine_.services().control, *team_, *mail_,
+                  Vote{id_, piece, job_ ? job_->signature : 0, 0, shortcut_ ? 1U : 0U},
+                  shortcut_ ? &*shortcut_ : nullptr);
   // The program may not call again for a long time, and the others need the vote.
   poll_all();
 }
@@ -50,6 +46,22 @@ Collective::~Collective() {
   // A collective cannot be cancelled, so the MPI may still write to the copies.
   if (state_ == State::with_mpi)
     static_cast<void>(stage_.release());  // NOLINT(bugprone-unused-return-value)
+}
+
+std::string Collective::text() const {
+  const size_t size = job_ ? std::max(job_->areas[0].range.size, job_->areas[1].range.size) : 0;
+  return cat(call_.name(), " over ", team_->size(), " ranks",
+             job_ ? cat(", ", size, " bytes") : "");
+}
+
+std::string Collective::description() const {
+  std::string line =
+      cat(text(), ": ",
+          state_ == State::voting                         ? "has not been started everywhere"
+          : state_ == State::won || state_ == State::lost ? "follows an earlier collective"
+                                                          : "runs");
+  for (const int peer : awaited()) line += cat("; waits for rank ", peer);
+  return line;
 }
 
 /// Returns the piece that it has room for.
@@ -78,47 +90,9 @@ size_t Collective::reserve_scratch() {
   return piece;
 }
 
-template <class Visit>
-void Collective::for_each_link(unsigned round, const Visit& visit) const {
-  int64_t stride = 1;
-  for (unsigned i = 0; i < round; ++i) stride *= kFanOut;
-  for (int64_t i = 1; i < kFanOut && i * stride < team_->size(); ++i)
-    visit(static_cast<int>(i * stride), round * (kFanOut - 1) + i - 1);
-}
-
-void Collective::post_votes(unsigned round) const {
-  for_each_link(round, [&](int distance, uint64_t slot) {
-    const int rank = (team_->rank() + distance) % team_->size();
-    const auto doors = shortcut_ ? shortcut_->doors_for(rank) : std::nullopt;
-    engine_.services().control.post(
-        team_->peer(rank), Topic::vote,
-        Vote{id_, mail_->piece, *mail_->signature, slot, mail_->for_shortcut ? 1U : 0U},
-        doors ? bytes_of(*doors) : Bytes{});
-  });
-}
-
-void Collective::vote() {
-  if (mail_->piece == 0) {
-    for (unsigned round = 0; round < rounds_; ++round) post_votes(round);
-    state_ = State::lost;
-    return;
-  }
-  for (; round_ < rounds_; post_votes(++round_)) {
-    bool all = true;
-    for_each_link(round_, [&](int, uint64_t slot) { all &= (mail_->heard >> slot & 1) != 0; });
-    if (!all) return;
-  }
-  state_ = State::won;
-}
-
 std::vector<int> Collective::awaited() const {
-  if (run_) return run_->awaited();
-  std::vector<int> peers;
-  for_each_link(round_, [&](int distance, uint64_t slot) {
-    if (state_ == State::voting && (mail_->heard >> slot & 1) == 0)
-      peers.push_back(team_->peer((team_->rank() - distance + team_->size()) % team_->size()));
-  });
-  return peers;
+  if (state_ == State::voting) return ballot_->awaited();
+  return run_ ? run_->awaited() : std::vector<int>{};
 }
 
 void Collective::require_peers(Clock::time_point now) const {
@@ -130,6 +104,7 @@ void Collective::require_peers(Clock::time_point now) const {
 }
 
 void Collective::fall_back() {
+  if (TraceRange::enabled()) trace_.begin(text() + ": left to the MPI");
   if (!fallback_) {
     state_ = State::done;
     return;
@@ -162,13 +137,18 @@ void Collective::succeed(const Route& route) {
 }
 
 void Collective::run() {
-  if (state_ == State::won) state_ = mail_->for_shortcut ? State::on_shortcut : State::running;
+  if (state_ == State::won) {
+    state_ = mail_->for_shortcut ? State::on_shortcut : State::running;
+    if (TraceRange::enabled())
+      trace_.begin(text() + (mail_->for_shortcut ? ": ipc over ipc" : ": in steps"));
+  }
   if (state_ == State::on_shortcut) {
     const Shortcut::Result result = shortcut_->advance(id_, *mail_);
     if (result == Shortcut::Result::done)
       succeed({GPUWIRE_PATH_IPC, TransportId::ipc, Reason::same_node});
     if (result != Shortcut::Result::refused) return;
-    team_->shortcut_failed_ = true;
+    constexpr uint64_t kCallsWithout = 64;
+    team_->no_shortcut_until_ = id_.number + kCallsWithout;
     state_ = State::running;
   }
   if (state_ != State::running) return;
@@ -185,7 +165,11 @@ bool Collective::wind_down() {
 void Collective::step(Clock::time_point now, Ahead& ahead) {
   if (state_ == State::failing) return;
   if (mail_->error) throw Error{*mail_->error};
-  if (state_ == State::voting) vote();
+  if (state_ == State::voting) {
+    const Ballot::Result result = ballot_->count();
+    if (result != Ballot::Result::open)
+      state_ = result == Ballot::Result::won ? State::won : State::lost;
+  }
   if (state_ == State::lost && !(fallback_ && ahead.voting)) fall_back();
   if (!ahead.voting && !ahead.running) run();
   if (!engine_.departed().empty()) require_peers(now);
@@ -216,6 +200,7 @@ bool Collective::test() {
     if (over) state_ = State::done;
   }
   if (state_ != State::done) engine_.check_health();
+  if (state_ == State::done) trace_.end();
   return state_ == State::done;
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "collective/ballot.hpp"
 #include "collective/run.hpp"
 #include "collective/scratch.hpp"
-#include "collective/shortcut.hpp"
 
 namespace gw {
 
@@ -34,15 +34,12 @@ class Collective {
     bool running = false;
   };
 
+  std::string text() const;
+  std::string description() const;
   size_t reserve_scratch();
   /// True once it has left the team's queue.
   bool advance(Clock::time_point now, Ahead& ahead) noexcept;
   void step(Clock::time_point now, Ahead& ahead);
-  void vote();
-  /// Calls visit(distance, slot) for each vote of one round.
-  template <class Visit>
-  void for_each_link(unsigned round, const Visit& visit) const;
-  void post_votes(unsigned round) const;
   std::vector<int> awaited() const;
   void require_peers(Clock::time_point now) const;
   void run();
@@ -59,16 +56,16 @@ class Collective {
   CallId id_{};
   Mail* mail_ = nullptr;  ///< While it is in the queue.
   State state_ = State::voting;
-  unsigned round_ = 0;
-  unsigned rounds_ = 0;
   bool ran_on_gpu_ = false;
   std::optional<Job> job_;
   std::shared_ptr<Scratch> scratch_;
   std::optional<Shortcut> shortcut_;
+  std::optional<Ballot> ballot_;
   std::optional<Run> run_;
   std::unique_ptr<Stage> stage_;
   MPI_Request request_ = MPI_REQUEST_NULL;
   Outcome outcome_;
+  TraceRange trace_;
 };
 
 }  // namespace gw

@@ -92,8 +92,9 @@ bool lies_on_host(const CollectiveCall& call) {
   const Hull out{call.out};
   if (in.typed.count == 0 && out.typed.count == 0) return false;
   // Blocks may lie far apart, so only the first is sure to be in a buffer.
-  const auto on_gpu = [](const Typed& t) {
-    return t.count > 0 && lies_on_gpu({t.origin, 1, t.type});
+  const auto on_gpu = [&](const Typed& t) {
+    return t.count > 0 &&
+           (call.reduces() ? is_gpu_pointer(t.origin) : lies_on_gpu({t.origin, 1, t.type}));
   };
   return !on_gpu(out.typed) && ((call.in_place && out.typed.count > 0) || !on_gpu(in.typed));
 }

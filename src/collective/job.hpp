@@ -13,7 +13,8 @@ struct Job {
   uint64_t signature = 0;  ///< Equal on ranks whose calls agree.
 };
 
-/// True if the call has bytes, and none in GPU memory. Needs no lock.
+/// True if the call has bytes, and none in GPU memory. Needs no lock. A reduction must be one
+/// that the GPU has.
 bool lies_on_host(const CollectiveCall& call);
 /// Empty unless the GPU can do this rank's part. The call must have no fault.
 std::optional<Job> job_for(const CollectiveCall& call, const Tree& tree, Gpus& gpus);

@@ -18,7 +18,7 @@ void Run::send(int peer, const Buffer& buffer) {
   const int to = team_.peer(peer);
   // The receiver is known to come, and within a node its grant is quicker than any payload.
   const Send& send =
-      sends_.emplace_back(services, buffer, to, services.transports.link_to(to).same_node);
+      sends_.emplace_back(services, buffer, to, kNoTag, services.transports.link_to(to).same_node);
   services.control.post(to, Topic::collective_offer, id_, bytes_of(send.offer({})));
 }
 
@@ -35,7 +35,7 @@ void Run::accept_offers() {
     const auto offer = std::find_if(offers.begin(), offers.end(),
                                     [&](const Offer& o) { return o.sender == awaited.first; });
     if (offer == offers.end()) return false;
-    receives_.emplace_back(engine_.services(), awaited.second, *offer);
+    receives_.emplace_back(engine_.services(), awaited.second, *offer, kNoTag);
     offers.erase(offer);
     return true;
   });

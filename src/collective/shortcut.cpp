@@ -67,7 +67,7 @@ kernel::Reduce Shortcut::map_lane(const Mail& mail) const {
     const int peer = team_.peer(rank);
     const MappedTransport::Destination& door = mail.doors.at(peer)[area];
     lane.signal.leaves_gpu |= door.gpu != job_.gpu->identity();
-    return engine_.services().transports.ipc().resolve(peer, job_.gpu, door) + offset;
+    return engine_.services().transports.ipc().resolve(peer, job_.gpu, door, size_) + offset;
   };
   const int holder = gathers ? own : root_;
   for (int rank = 0; rank < team_.size(); ++rank) {

@@ -7,6 +7,7 @@ namespace gw {
 uintptr_t Stage::copy(Use use, const std::vector<Typed>& parts) {
   const ProgressLock lock;
   if (engine_ == nullptr) refuse_without_init();
+  const TraceRange trace{"staging: to the host"};
   const Services& services = engine_->services();
   std::vector<Buffer> buffers;
   uintptr_t low = UINTPTR_MAX;
@@ -46,6 +47,8 @@ uintptr_t Stage::copy(Use use, const std::vector<Typed>& parts) {
 
 void Stage::finish() {
   const ProgressLock lock;
+  if (results_.empty()) return;
+  const TraceRange trace{"staging: to the GPU"};
   for (const auto& [buffer, twin] : results_) upload(buffer, twin, engine_->services().pools);
 }
 

@@ -103,6 +103,12 @@ void Teams::poll(Clock::time_point now) noexcept {
   });
 }
 
+void Teams::describe(std::vector<std::string>& lines) const {
+  for (const Team* team : busy_) {
+    for (const Collective* collective : team->queue_) lines.push_back(collective->description());
+  }
+}
+
 void Teams::abandon_all() {
   for (Team* team : busy_) {
     for (Collective* collective : team->queue_)

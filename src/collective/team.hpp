@@ -21,7 +21,7 @@ struct Scratch;
 struct CallId {
   uint64_t team;
   uint64_t number;
-  auto operator<=>(const CallId&) const = default;
+  auto operator<=>(const CallId&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Vote {
@@ -53,6 +53,8 @@ struct Mail {
     piece = std::min(piece, vote.piece);
     for_shortcut = for_shortcut && vote.for_shortcut != 0;
   }
+
+  bool has_heard(uint64_t slot) const { return (heard >> slot & 1) != 0; }
 
   uint64_t piece = UINT64_MAX;
   std::optional<uint64_t> signature;
@@ -99,7 +101,7 @@ class Team {
   std::optional<Tree> tree_;
   std::deque<Collective*> queue_;  ///< They run one at a time, and so can share scratch.
   std::weak_ptr<Scratch> scratch_;
-  bool shortcut_failed_ = false;
+  uint64_t no_shortcut_until_ = 0;  ///< After a refusal, which may have been a passing one.
 };
 
 /// All the teams of one engine. Needs the lock, except for the constructor.
@@ -121,6 +123,7 @@ class Teams final : private Pollable {
   /// Null if the collective is over here.
   Mail* mail_for(CallId call);
   void poll(Clock::time_point now) noexcept override;
+  void describe(std::vector<std::string>& lines) const override;
   bool busy() const override { return !busy_.empty(); }
 
   Engine& engine_;

@@ -93,8 +93,14 @@ class CudaGpu final : public Gpu {
   Owned map_allocation(const IpcHandle& handle) override {
     CUdeviceptr address = 0;
     life_.run([&] {
-      GW_CU(cuIpcOpenMemHandle, &address, std::bit_cast<CUipcMemHandle>(handle),
-            CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+      const CUresult result = driver().cuIpcOpenMemHandle(
+          &address, std::bit_cast<CUipcMemHandle>(handle), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+      if (result == CUDA_ERROR_ALREADY_MAPPED) {
+        throw Error{kErrNotNow,
+                    "the peer has reused the address of freed memory that another context of this "
+                    "process has yet to unmap."};
+      }
+      check_cuda(result, "cuIpcOpenMemHandle");
     });
     return life_.own(pointer_to(address),
                      [](std::byte* p) { GW_CU(cuIpcCloseMemHandle, address_of(p)); });

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "base/counters.hpp"
@@ -104,6 +105,7 @@ class Gpu {
   virtual Owned allocate(size_t size) = 0;
   virtual Owned pin(Range host_memory) = 0;
   virtual IpcHandle export_allocation(std::byte* base) = 0;
+  /// Throws kErrNotNow while the peer's earlier memory at that address is mapped in this process.
   virtual Owned map_allocation(const IpcHandle& handle) = 0;
 
   virtual const RdmaFacts& rdma() const = 0;
@@ -114,6 +116,14 @@ class Gpu {
   /// Has cudaMemcpy finish before it returns, for VMM memory too, which has no switch of its own.
   virtual void make_copies_synchronous() = 0;
 };
+
+/// Blocks until a copy is over.
+inline void await(Gpu& gpu, const Fence& fence) {
+  for (unsigned polls = 1; !fence.passed(); ++polls) {
+    gpu.flush(Clock::now(), 0);
+    if (polls % 256 == 0) std::this_thread::yield();
+  }
+}
 
 /// Works in the context that owns the allocation, or else in its device's primary context.
 std::unique_ptr<Gpu> open_gpu(const Allocation& allocation, Counters& counters);

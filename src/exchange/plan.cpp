@@ -9,7 +9,7 @@ namespace gw {
 namespace {
 
 /// Each piece starts at a multiple of this in its peer's message.
-constexpr size_t kAlignment = 16;
+constexpr size_t kPieceAlignment = 16;
 /// A longer step needs more blocks than may spin.
 constexpr size_t kLargestToSpin = 2 * MiB;
 
@@ -37,7 +37,7 @@ Plan::Plan(Engine& engine, Attendant& attendant,
         const bool sends = piece.direction == GPUWIRE_SEND;
         (sends ? out : in)[piece.peer].push_back({number, buffer});
         size_t& total = sends ? sizes[piece.peer].out : sizes[piece.peer].in;
-        if ((total += round_up(buffer.range.size, kAlignment)) > kMaxPieceSize) {
+        if ((total += round_up(buffer.range.size, kPieceAlignment)) > kMaxPieceSize) {
           throw Error{GPUWIRE_ERR_ARGUMENT,
                       "a plan moves at most 1 GiB for each peer. Use a queue."};
         }
@@ -47,6 +47,10 @@ Plan::Plan(Engine& engine, Attendant& attendant,
   });
   require_agreement(comm, out, in);
   pipework_.emplace(engine, attendant, gpu, Turns::alternating, 1, sizes);
+  for (const auto& entry : sizes) {
+    const std::string route = pipework_->peer(entry.first).route.text();
+    if (routes_.find(route) == std::string::npos) routes_ += (routes_.empty() ? "" : ", ") + route;
+  }
   const auto error = comm.first_error(error_of([&] {
     gather_ = prepare(out, true);
     scatter_ = prepare(in, false);
@@ -132,7 +136,7 @@ std::vector<kernel::Gated> Plan::prepare(const Lists& lists, bool sends) {
                                            runs[strided.layout]);
         segment.first_block = std::exchange(gated.tiles, gated.tiles + tiles);
         segments.push_back(segment);
-        packed += round_up(buffer.range.size, kAlignment);
+        packed += round_up(buffer.range.size, kPieceAlignment);
       }
     }
     gated.segment_count = static_cast<uint32_t>(segments.size());
@@ -151,6 +155,7 @@ void Plan::run(const std::vector<kernel::Gated>& launches, bool starts, void* st
     throw Error{GPUWIRE_ERR_ARGUMENT,
                 starts ? "the last step has not been finished." : "no step has been started."};
   }
+  const TraceRange trace{starts ? "start a plan: " : "finish a plan: ", routes_};
   for (const kernel::Gated& launch : launches)
     pipework_->gpu().stream_work().enqueue(stream, launch);
   started_ = starts;

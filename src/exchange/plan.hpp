@@ -34,6 +34,7 @@ class Plan {
   std::vector<Owned> tables_;
   std::vector<kernel::Gated> gather_;
   std::vector<kernel::Gated> scatter_;
+  std::string routes_;  ///< For profilers.
   bool started_ = false;
 };
 

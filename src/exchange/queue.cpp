@@ -88,6 +88,11 @@ void Queue::enqueue_part(const Part& part, void* stream) {
   const Copy copy{sends ? pipe.slot(use) : own, sends ? own : pipe.slot(use), size,
                   Direction::to_peer};
 
+  TraceRange trace;
+  if (TraceRange::enabled()) {
+    trace.begin(cat(sends ? "queue a send to rank " : "queue a receive from rank ", transfer.peer,
+                    ", ", size, " bytes: ", peer.route.text()));
+  }
   kernel::Gated gated{};
   gated.fills = sends;
   gated.grid = peer.grids + use % kSlots + (sends ? kSlots : 0);

@@ -1,5 +1,6 @@
 #include "layout/datatype.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <unordered_map>
 
@@ -17,6 +18,20 @@ Cache& cache() {
   static Cache& once = *new Cache;
   return once;
 }
+
+/// The predefined types that this thread has used last. They never change or go away, so these
+/// need neither the mutex nor a count of owners.
+struct Recent {
+  std::array<MPI_Datatype, 4> types;
+  std::array<const Datatype*, 4> known;
+  unsigned next;
+
+  const Datatype* find(MPI_Datatype type) const {
+    const auto* found = std::find(types.begin(), types.end(), type);
+    return found != types.end() ? known[found - types.begin()] : nullptr;
+  }
+};
+[[gnu::tls_model("initial-exec")]] thread_local Recent recent;
 
 int forget(MPI_Datatype type, int, void*, void*) {
   std::shared_ptr<const Datatype> doomed;
@@ -42,9 +57,7 @@ void check_runs(const Buffer& buffer, size_t count, Gpus& gpus) {
   }
 }
 
-}  // namespace
-
-std::shared_ptr<const Datatype> datatype_of(MPI_Datatype type) {
+std::shared_ptr<const Datatype> cached_or_flattened(MPI_Datatype type) {
   Cache& all = cache();
   {
     const std::lock_guard lock{all.mutex};
@@ -58,9 +71,24 @@ std::shared_ptr<const Datatype> datatype_of(MPI_Datatype type) {
   return all.types.emplace(type, std::move(made)).first->second;
 }
 
+}  // namespace
+
+std::shared_ptr<const Datatype> datatype_of(MPI_Datatype type) {
+  if (const Datatype* known = recent.find(type)) return {std::shared_ptr<void>{}, known};
+  auto found = cached_or_flattened(type);
+  if (found->predefined) {
+    const unsigned slot = recent.next++ % recent.types.size();
+    recent.types[slot] = type;
+    recent.known[slot] = found.get();
+  }
+  return found;
+}
+
 bool lies_on_gpu(const Typed& typed) {
   if (typed.count <= 0 || typed.type == MPI_DATATYPE_NULL || typed.type == MPI_Datatype{})
     return false;
+  if (const Datatype* known = recent.find(typed.type); known != nullptr && known->layout.size() > 0)
+    return is_gpu_pointer(typed.origin);
   MPI_Count size = 0;
   MPI_Count low = 0;
   MPI_Count span = 0;

@@ -12,8 +12,10 @@ struct Datatype {
   Layout layout;
   /// The size of its basic elements; 0 if they differ.
   size_t element_size = 0;
+  bool predefined = false;
 };
 
+bool is_predefined_type(MPI_Datatype type);
 /// Reads a type's definition.
 Datatype flatten(MPI_Datatype type);
 /// Flattens each type once, and forgets it when the type is freed. Any thread may call.

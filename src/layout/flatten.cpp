@@ -122,8 +122,9 @@ bool add_derived(Datatype& result, int combiner, const Contents& contents) {
     }
     return true;
   }
-  const auto [part, element_size] = flatten(contents.types.at(0));
-  result.element_size = element_size;
+  const Datatype inner = flatten(contents.types.at(0));
+  const Layout& part = inner.layout;
+  result.element_size = inner.element_size;
   const bool in_elements = combiner == MPI_COMBINER_VECTOR || combiner == MPI_COMBINER_INDEXED ||
                            combiner == MPI_COMBINER_INDEXED_BLOCK;
   const int64_t scale = in_elements ? part.extent() : 1;
@@ -156,6 +157,7 @@ Datatype flatten(MPI_Datatype type) {
   GW_MPI(Type_get_extent_x, type, &low, &extent);
   Datatype result;
   const Envelope envelope{type};
+  result.predefined = envelope.combiner == MPI_COMBINER_NAMED;
   if (is_predefined(envelope.combiner) && size == extent) {
     result.layout.append(Layout::bytes(size), 0, 1);
     result.element_size = size;
@@ -166,5 +168,7 @@ Datatype flatten(MPI_Datatype type) {
   result.layout.set_extent(extent);
   return result;
 }
+
+bool is_predefined_type(MPI_Datatype type) { return is_predefined(Envelope{type}.combiner); }
 
 }  // namespace gw

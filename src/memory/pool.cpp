@@ -5,7 +5,7 @@
 namespace gw {
 namespace {
 
-constexpr size_t kAlignment = 256;
+constexpr size_t kLeaseAlignment = 256;
 
 }  // namespace
 
@@ -40,7 +40,7 @@ size_t Pools::budget(PoolUse use) const {
   if (use == PoolUse::gpu_landing)
     return std::max(settings_.gpu_limit - 2 * MiB - slab_size(PoolUse::scratch), 2 * MiB);
   return std::max(settings_.pinned_limit / 2 - slab_size(PoolUse::staging),
-                  round_up(settings_.chunk_size, kAlignment));
+                  round_up(settings_.chunk_size, kLeaseAlignment));
 }
 
 size_t Pools::slab_size(PoolUse use) const {
@@ -48,7 +48,7 @@ size_t Pools::slab_size(PoolUse use) const {
     return std::min(2 * MiB, round_down(settings_.pinned_limit / 16, 4 * KiB));
   if (use == PoolUse::scratch) return std::min(64 * MiB, std::bit_floor(settings_.gpu_limit / 4));
   if (use == PoolUse::gpu_landing) return round_down(std::min(32 * MiB, budget(use)), 2 * MiB);
-  const size_t chunk = round_up(settings_.chunk_size, kAlignment);
+  const size_t chunk = round_up(settings_.chunk_size, kLeaseAlignment);
   return std::min(4 * chunk, round_down(budget(use), chunk));
 }
 
@@ -59,7 +59,7 @@ size_t Pools::largest_lease(PoolUse use) const {
 
 Lease Pools::try_lease(PoolUse use, Gpu* gpu, size_t size) {
   Pool& pool = pools_[{use, gpu}];
-  size = round_up(size, kAlignment);
+  size = round_up(size, kLeaseAlignment);
   for (Slab& slab : pool.slabs) {
     if (const auto range = slab.free_list().take(size)) return {slab, *range};
   }

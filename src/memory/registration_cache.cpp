@@ -121,6 +121,12 @@ void RegistrationCache::declare(const Buffer& buffer) {
     declaration.allocation.range = buffer.range;
     declaration.allocation.id = next_pageable_id_--;
   }
+  // cudaDeviceReset frees memory that nobody can deregister, such as our scratch.
+  std::erase_if(declarations_, [&](const auto& entry) {
+    const auto& [allocation, range] = entry.second;
+    return range.begin() < buffer.range.end() && buffer.range.begin() < range.end() &&
+           on_gpu(allocation.kind) && !still_allocated(allocation);
+  });
   const auto after = declarations_.lower_bound(buffer.range.end());
   if (after != declarations_.begin() &&
       std::prev(after)->second.range.end() > buffer.range.begin()) {

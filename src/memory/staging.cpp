@@ -1,7 +1,5 @@
 #include "memory/staging.hpp"
 
-#include <thread>
-
 namespace gw {
 namespace {
 
@@ -27,13 +25,6 @@ class Turns {
 };
 
 }  // namespace
-
-void await(Gpu& gpu, const Fence& fence) {
-  for (unsigned polls = 1; !fence.passed(); ++polls) {
-    gpu.flush(Clock::now(), 0);
-    if (polls % 256 == 0) std::this_thread::yield();
-  }
-}
 
 void download(const Buffer& gpu, const Buffer& host, Pools& pools) {
   if (gpu.range.size == 0) return;

@@ -11,6 +11,5 @@ namespace gw {
 /// Both buffers hold the same number of bytes; either may have a layout.
 void download(const Buffer& gpu, const Buffer& host, Pools& pools);
 void upload(const Buffer& gpu, const Buffer& host, Pools& pools);
-void await(Gpu& gpu, const Fence& fence);
 
 }  // namespace gw

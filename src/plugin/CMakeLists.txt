@@ -1,15 +1,16 @@
 add_library(gpuwire_mpi SHARED
-  collectives.cpp completion.cpp errors.cpp file_io.cpp fortran.cpp held.cpp local.cpp
-  operation.cpp plugin.cpp point_to_point.cpp probe.cpp receiving.cpp refused.cpp requests.cpp
-  sending.cpp startup.cpp teams.cpp)
+  collectives.cpp communicators.cpp completion.cpp errors.cpp file_io.cpp fortran.cpp held.cpp
+  local.cpp operation.cpp plugin.cpp point_to_point.cpp probe.cpp receiving.cpp refused.cpp
+  requests.cpp sending.cpp startup.cpp teams.cpp)
 add_library(gpuwire::mpi ALIAS gpuwire_mpi)
-target_link_libraries(gpuwire_mpi PUBLIC MPI::MPI_C PRIVATE gpuwire_core)
+target_link_libraries(gpuwire_mpi PUBLIC $<BUILD_INTERFACE:MPI::MPI_C> PRIVATE gpuwire_core)
 target_include_directories(gpuwire_mpi PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # A Fortran program names no symbol of the plugin, and the linker would drop it.
 target_link_options(gpuwire_mpi INTERFACE LINKER:--no-as-needed)
 set_target_properties(gpuwire_mpi PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME mpi)
 
+set(GPUWIRE_CUDA_AWARE_CFLAGS "" CACHE INTERNAL "")
 if(GPUWIRE_HAVE_CUDA)
   # Open MPI defines this macro in mpi-ext.h; other MPIs do not define it at all.
   include(CheckSymbolExists)
@@ -18,9 +19,11 @@ if(GPUWIRE_HAVE_CUDA)
   if(GPUWIRE_MPI_IS_OPEN_MPI)
     target_include_directories(gpuwire_mpi INTERFACE
       $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/gpuwire/cuda_aware>
-      $<INSTALL_INTERFACE:include/gpuwire/cuda_aware>)
+      $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/gpuwire/cuda_aware>)
+    set(GPUWIRE_CUDA_AWARE_CFLAGS "-I\${includedir}/gpuwire/cuda_aware" CACHE INTERNAL "")
   else()
     target_compile_definitions(gpuwire_mpi INTERFACE MPIX_CUDA_AWARE_SUPPORT=1)
+    set(GPUWIRE_CUDA_AWARE_CFLAGS -DMPIX_CUDA_AWARE_SUPPORT=1 CACHE INTERNAL "")
   endif()
 endif()
 

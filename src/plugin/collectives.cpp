@@ -69,12 +69,6 @@ Collective::Fallback fallback_for(CollectiveCall& own, auto call, auto all) {
   };
 }
 
-/// The team to vote in, if there is to be a vote. All ranks come to the same answer.
-std::shared_ptr<Team> team_for(MPI_Comm comm, bool blocks) {
-  auto team = running != nullptr ? running->teams().of(comm, blocks) : nullptr;
-  return team && (blocks || team->twin() != MPI_COMM_NULL) ? team : nullptr;
-}
-
 /// True if the call can go straight to the MPI.
 bool declined(Team& team, const CollectiveCall& own, bool blocks) {
   if (!lies_on_host(own)) return false;
@@ -89,8 +83,11 @@ int on_gpu(const auto& normalize, const auto& describe, auto call, auto all) {
   constexpr bool kBlocks = std::tuple_size_v<decltype(all)> == Arity;
   MPI_Comm comm = std::get<Arity - 1>(all);
   return guarded(call.name, Blame::comm(comm), [&] {
-    const std::shared_ptr<Team> team = team_for(comm, kBlocks);
-    if (!team) return on_copies<Arity>(describe, call, all);
+    if (running == nullptr) return on_copies<Arity>(describe, call, all);
+    // Whether there is a vote must not depend on anything that may differ between the ranks.
+    const std::shared_ptr<Team>& team = running->teams().of(comm, kBlocks);
+    if (!team || (!kBlocks && team->twin() == MPI_COMM_NULL))
+      return on_copies<Arity>(describe, call, all);
     CollectiveCall own = [&]<size_t... I>(std::index_sequence<I...>) {
       return normalize(Seat{team->rank(), team->size()}, std::get<I>(all)...);
     }

@@ -1,5 +1,4 @@
 // Calls that involve no other rank: packing and local reduction.
-#include "memory/staging.hpp"
 #include "plugin/staged.hpp"
 #include "plugin/wrap.hpp"
 

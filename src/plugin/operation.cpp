@@ -1,6 +1,6 @@
 #include "plugin/operation.hpp"
 
-#include "protocol/progress.hpp"
+#include "protocol/waiting.hpp"
 
 namespace gw::plugin {
 

@@ -46,6 +46,12 @@ void Plugin::remove(Posted& receive) {
   posted_.pop_back();
 }
 
+void Plugin::describe(std::vector<std::string>& lines) const {
+  for (const Posted* p : posted_)
+    lines.push_back(unmatched_text(p->source_, p->tag_ == MPI_ANY_TAG ? GPUWIRE_ANY_TAG : p->tag_,
+                                   p->capacity_));
+}
+
 /// Goes on while receives have matched, and stops at the first that has not, so that a poll
 /// costs the same however many are posted.
 bool Plugin::poll(Clock::time_point) {

@@ -18,6 +18,10 @@ class Posted {
  protected:
   ~Posted() = default;
 
+  int source_ = MPI_ANY_SOURCE;
+  int tag_ = MPI_ANY_TAG;
+  size_t capacity_ = 0;
+
  private:
   friend class Plugin;
   size_t place_ = 0;
@@ -50,6 +54,7 @@ class Plugin final : public Matcher {
   void expect_offers() { offers_expected_ = true; }
 
   bool poll(Clock::time_point now) override;
+  void describe(std::vector<std::string>& lines) const override;
   bool busy() const override { return offers_expected_ && !posted_.empty(); }
 
  private:

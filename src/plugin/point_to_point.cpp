@@ -27,11 +27,15 @@ int send_any(auto call, const void* data, auto count, MPI_Datatype type, int des
     const Typed typed{data, count, type};
     if (dest == MPI_PROC_NULL || !lies_on_gpu(typed))
       return call(data, count, type, dest, tag, comm, request...);
-    OperationPtr operation = GpuSend{typed, {dest, tag, comm}, mode}.start();
+    const auto start = [&] {
+      const ProgressLock lock;  // Once for all the steps, which is quicker.
+      return GpuSend{typed, {dest, tag, comm}, mode}.start();
+    };
     if constexpr (sizeof...(request) == 0) {
-      return complete(*operation, call.name, MPI_STATUS_IGNORE);
+      return complete(*start(), call.name, MPI_STATUS_IGNORE);
     } else {
-      return hand_out(std::move(operation), request...);
+      const ProgressLock lock;
+      return hand_out(start(), request...);
     }
   });
 }
@@ -76,6 +80,7 @@ int start_receiving(auto call, void* data, auto count, MPI_Datatype type, int so
     const Typed typed{data, count, type};
     if (source == MPI_PROC_NULL || request == nullptr || !can_take(typed))
       return call(data, count, type, source, tag, comm, request);
+    const ProgressLock lock;
     return hand_out(start_receive(typed, datatype_of(type), {source, tag, comm}), request);
   });
 }
@@ -197,7 +202,7 @@ GW_WRAP_COUNTED(Mrecv, 5, receive_matched)
 GW_WRAP_COUNTED(Imrecv, 5, receive_matched)
 GW_WRAP_COUNTED(Sendrecv, 12, send_and_receive)
 GW_WRAP_COUNTED(Sendrecv_replace, 9, replace)
-#if MPI_VERSION >= 4
+#if GW_HAS_MPI_4_CALLS
 GW_WRAP_COUNTED(Isendrecv, 12, send_and_receive)
 GW_WRAP_COUNTED(Isendrecv_replace, 9, replace)
 #endif

@@ -52,12 +52,14 @@ void Receiving::post(int source, int tag, MPI_Comm comm) {
   pass_on(land([&](void* data, int count, MPI_Datatype type) {
     return PMPI_Irecv(data, count, type, source, tag, comm, &request_);
   }));
+  std::tie(source_, tag_, capacity_) = std::tuple{source, tag, buffer_.range.size};
   plugin().add(*this);
 }
 
 void Receiving::post_and_block(int source, int tag, MPI_Comm comm) {
   // With several threads, a probe could take the message between our look and MPI's.
   if (buffer_.gpu != nullptr || plugin().held().any() ||
+      plugin().services().settings.stall_report > 0 ||
       plugin().thread_level() == MPI_THREAD_MULTIPLE) {
     return post(source, tag, comm);
   }
@@ -118,7 +120,7 @@ void Receiving::on_arrival(int code) {
   if (in_place_) copy_in(buffer_, 0, head_, GPUWIRE_MEMORY_PAGEABLE);
   const ProgressLock lock;
   plugin().expect_offers();
-  transfer_.emplace(plugin().services(), buffer_, *offer);
+  transfer_ = std::make_unique<Receive>(plugin().services(), buffer_, *offer, status_->MPI_TAG);
 }
 
 void Receiving::take_data(size_t size) {
@@ -130,7 +132,8 @@ void Receiving::take_data(size_t size) {
     return;
   }
   const ProgressLock lock;
-  transfer_.emplace(plugin().services(), buffer_, status_->MPI_SOURCE, data);
+  transfer_ = std::make_unique<Receive>(plugin().services(), buffer_, status_->MPI_SOURCE,
+                                        status_->MPI_TAG, data);
 }
 
 void Receiving::cancel() {
@@ -153,6 +156,7 @@ bool Receiving::advance() {
   if (!transfer_->done()) return false;
   set_byte_count(*status_, transfer_->outcome().size);
   error_ = transfer_->outcome().error;
+  transfer_.reset();  // Here, because it gives memory back to the engine and this has the lock.
   return true;
 }
 

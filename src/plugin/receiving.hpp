@@ -9,7 +9,7 @@ namespace gw::plugin {
 
 /// A receive into any kind of memory. What MPI delivers is either the data, from a sender that
 /// holds host memory, or an offer. It lands in the program's buffer if that can take either, and
-/// otherwise in a room. Call the functions that start it without the lock.
+/// otherwise in a room.
 class Receiving final : public Operation, private Posted {
  public:
   /// `datatype` is that of `typed`.
@@ -17,7 +17,8 @@ class Receiving final : public Operation, private Posted {
   ~Receiving() override;
 
   void post(int source, int tag, MPI_Comm comm);
-  /// For a blocking call. Where it can, it waits inside the MPI, which is quickest.
+  /// For a blocking call, without the lock. Where it can, it waits inside the MPI, which is
+  /// quickest.
   void post_and_block(int source, int tag, MPI_Comm comm);
   void receive_matched(MPI_Message& handle);
   void cancel() override;
@@ -42,7 +43,7 @@ class Receiving final : public Operation, private Posted {
   std::array<std::byte, sizeof(Offer)> head_;
   Room room_;
   MPI_Request request_ = MPI_REQUEST_NULL;
-  std::optional<Receive> transfer_;
+  std::unique_ptr<Receive> transfer_;  ///< Apart, so that many host receives stay in the cache.
 };
 
 }  // namespace gw::plugin

@@ -57,7 +57,7 @@ GW_WRAP_COUNTED(Get_accumulate, 12, on_window<11>)
 GW_WRAP_COUNTED(Rget_accumulate, 13, on_window<11>)
 GW_WRAP(Fetch_and_op, 7, on_window<6>)
 GW_WRAP(Compare_and_swap, 7, on_window<6>)
-#if MPI_VERSION >= 4
+#if GW_HAS_MPI_4_CALLS
 GW_WRAP(Psend_init, 9, on_comm<6>)
 GW_WRAP(Precv_init, 9, on_comm<6>)
 GW_WRAP_COUNTED(Bcast_init, 7, on_comm<4>)

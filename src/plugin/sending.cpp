@@ -12,7 +12,8 @@ namespace {
 class Offering final : public Operation {
  public:
   Offering(const Buffer& buffer, int peer, const Address& to, bool synchronous)
-      : Operation{Blame::comm(to.comm)}, transfer_{plugin().services(), buffer, peer, synchronous} {
+      : Operation{Blame::comm(to.comm)},
+        transfer_{plugin().services(), buffer, peer, to.tag, synchronous} {
     plugin().engine().announce(transfer_, to.rank, to.tag, to.comm);
   }
 

@@ -92,7 +92,18 @@ int start(int* argc, char*** argv, int required, int* provided) {
 }
 
 /// A Fortran program's MPI_Init must already find us.
-[[gnu::constructor]] void on_load() { stop_on(error_of(redirect_fortran_bindings)); }
+[[gnu::constructor]] void on_load() {
+  stop_on(error_of(redirect_fortran_bindings));
+  Dl_info used{};
+  Dl_info own{};
+  if (dladdr(dlsym(RTLD_DEFAULT, "MPI_Init"), &used) != 0 &&
+      dladdr(dlsym(RTLD_DEFAULT, "PMPI_Init"), &own) != 0 && used.dli_fbase == own.dli_fbase) {
+    std::fputs(
+        "gpuwire: warning: the plugin comes after the MPI library, so it has no effect. Link it "
+        "first, or start the program with gpuwire-run.\n",
+        stderr);
+  }
+}
 
 }  // namespace
 }  // namespace gw::plugin

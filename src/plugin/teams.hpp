@@ -16,7 +16,7 @@ class CommTeams {
   Teams& all() { return all_; }
   /// Null for an intercommunicator, and for one with ranks of another job. Making a team is a
   /// blocking collective, so without `may_block` it is also null if there is none yet.
-  std::shared_ptr<Team> of(MPI_Comm comm, bool may_block);
+  const std::shared_ptr<Team>& of(MPI_Comm comm, bool may_block);
 
  private:
   static int forget(MPI_Comm comm, int key, void* attribute, void* state);
@@ -25,6 +25,7 @@ class CommTeams {
 
   Teams all_;
   std::unordered_map<MPI_Comm, std::shared_ptr<Team>> teams_;
+  std::shared_ptr<Team> world_;  ///< Never changes, and so needs no lock.
   int key_ = MPI_KEYVAL_INVALID;
   MPI_Errhandler forwarder_ = MPI_ERRHANDLER_NULL;
 };

@@ -51,6 +51,7 @@ Engine::Engine(MPI_Comm comm, const std::optional<Settings>& settings)
         " closed its context without posting the other end. Look for an error there."};
     departed_.emplace(peer, Departure{Clock::now(), error});
   });
+  report_stalls_after(std::chrono::seconds{settings_.stall_report});
   if (transports_.ranks_on_node() >= std::thread::hardware_concurrency()) yield_eagerly();
 }
 
@@ -67,6 +68,12 @@ void Engine::announce(const Send& send, int dest, int tag, MPI_Comm comm) {
 bool Engine::busy() const {
   return !switchboard_.idle() || matcher_->busy() || control_.backed_up() ||
          (client_ != nullptr && client_->busy());
+}
+
+void Engine::describe(std::vector<std::string>& lines) const {
+  if (client_ != nullptr) client_->describe(lines);
+  switchboard_.describe(lines);
+  matcher_->describe(lines);
 }
 
 void Engine::poll(Clock::time_point now) noexcept {
@@ -115,7 +122,7 @@ void Engine::await(bool apart, const Done& done) {
 void Engine::close(bool say_goodbye) {
   const bool apart = !enrolment_;
   const auto error = error_of([&] {
-    await(apart, [&] { return !switchboard_.receiving(); });
+    await(apart, [&] { return switchboard_.receives() == 0; });
     MPI_Request everyone = MPI_REQUEST_NULL;
     {
       const ProgressLock lock;

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "base/recycler.hpp"
-#include "protocol/progress.hpp"
 #include "protocol/send.hpp"
+#include "protocol/waiting.hpp"
 
 namespace gw {
 
@@ -15,6 +15,13 @@ class Matcher {
   /// True if it has started a receive.
   virtual bool poll(Clock::time_point now) = 0;
   virtual bool busy() const = 0;
+  /// Adds a line for each receive that has not matched.
+  virtual void describe(std::vector<std::string>& /*lines*/) const {}
+
+ protected:
+  static std::string unmatched_text(int source, int tag, size_t capacity) {
+    return message_text(false, source, tag, capacity) + ": no message has matched it";
+  }
 };
 
 struct Departure {
@@ -64,6 +71,7 @@ class Engine final : private Pollable {
 
  private:
   bool busy() const override;
+  void describe(std::vector<std::string>& lines) const override;
   void housekeeping();
   template <class Done>
   void await(bool apart, const Done& done);

@@ -62,7 +62,7 @@ Message& Messenger::send(const Buffer& buffer, int dest, int tag, bool synchrono
     message.result_ = {std::nullopt, size, {}};
     services.counters.sent[GPUWIRE_PATH_EAGER].add(size);
   } else {
-    Send& send = message.send_.emplace(services, buffer, dest, synchronous);
+    Send& send = message.send_.emplace(services, buffer, dest, tag, synchronous);
     message.transfer_ = &send;
     engine_.announce(send, dest, tag, comm_.get());
   }
@@ -110,6 +110,11 @@ bool Messenger::poll(Clock::time_point now) {
   return count > 0;
 }
 
+void Messenger::describe(std::vector<std::string>& lines) const {
+  for (const Message* message : posted_)
+    lines.push_back(unmatched_text(message->peer_, message->tag_, message->buffer_.range.size));
+}
+
 void Messenger::drop_matched() {
   size_t kept = 0;
   for (size_t i = 0; i < requests_.size(); ++i) {
@@ -129,8 +134,9 @@ void Messenger::on_match(Message& message, const MPI_Status& status) {
   const Services& services = engine_.services();
   const std::optional<Offer> offer = offer_in(bytes, engine_.magic());
   message.transfer_ =
-      offer ? &message.receive_.emplace(services, message.buffer_, *offer)
-            : &message.receive_.emplace(services, message.buffer_, message.peer_, bytes);
+      offer ? &message.receive_.emplace(services, message.buffer_, *offer, message.tag_)
+            : &message.receive_.emplace(services, message.buffer_, message.peer_, message.tag_,
+                                        bytes);
 }
 
 void Messenger::cancel(size_t index, const Error& why) {

@@ -61,6 +61,7 @@ class Messenger final : public Matcher {
 
   Engine& engine() const { return engine_; }
   bool poll(Clock::time_point now) override;
+  void describe(std::vector<std::string>& lines) const override;
   bool busy() const override { return !posted_.empty(); }
 
  private:

@@ -46,8 +46,8 @@ Route Planner::prepare_receive(const Buffer& buffer, int peer, const Side& from,
 void Planner::approve(const Route& route, int peer) const {
   if (!route.fallback) return;
   const auto what = [&] {
-    return cat("a message from rank ", peer, " falls back to ", name_of(route.path), " over ",
-               name_of(route.transport), ": ", text_of(route.reason), ".");
+    return cat("a message from rank ", peer, " falls back to ", route.text(), ": ",
+               text_of(route.reason), ".");
   };
   if (settings_.strict)
     throw Error{GPUWIRE_ERR_UNSUPPORTED, what(), " GPUWIRE_STRICT forbids that."};

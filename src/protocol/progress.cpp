@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <atomic>
 #include <memory>
 #include <thread>
 #include <utility>
@@ -33,7 +32,6 @@ struct Loop {
   std::vector<Pollable*> engines;
   Clock::time_point last_poll;
   bool polling = false;
-  std::atomic<bool> yield_eagerly{false};
   std::mutex enrolment_lock;
   std::jthread backstop;
 };
@@ -43,7 +41,8 @@ Loop& loop() {
   return once;
 }
 
-thread_local bool holds_lock = false;
+// The default model would call the loader on each of several uses for every message.
+[[gnu::tls_model("initial-exec")]] thread_local bool holds_lock = false;
 
 bool any_busy() {
   const auto& engines = loop().engines;
@@ -137,22 +136,10 @@ bool mpi_has_progress_hook() {
 
 void keep_out_of_progress_loop() { holds_lock = true; }
 
-void yield_eagerly() { loop().yield_eagerly = true; }
-
-void relax(unsigned polls) {
-  constexpr unsigned kPollsPerYield = 1024;
-  constexpr microseconds kYieldsBeforeSleep{2000};
-  if (!loop().yield_eagerly.load(std::memory_order_relaxed)) {
-    if (polls % kPollsPerYield == 0) std::this_thread::yield();
-    return;
-  }
-  thread_local Clock::time_point start;
-  if (polls == 1) start = Clock::now();
-  if (Clock::now() - start < kYieldsBeforeSleep) {
-    std::this_thread::yield();
-  } else {
-    std::this_thread::sleep_for(microseconds{20});
-  }
+std::vector<std::string> describe_all() {
+  std::vector<std::string> lines;
+  for (const Pollable* engine : loop().engines) engine->describe(lines);
+  return lines;
 }
 
 }  // namespace gw

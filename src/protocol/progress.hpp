@@ -2,6 +2,8 @@
 #pragma once
 
 #include <mutex>
+#include <string>
+#include <vector>
 
 #include "base/units.hpp"
 
@@ -31,6 +33,8 @@ class Pollable {
   virtual void poll(Clock::time_point now) noexcept = 0;
   /// True if a peer may be waiting for this rank to poll.
   virtual bool busy() const = 0;
+  /// Adds a line for each thing that is unfinished.
+  virtual void describe(std::vector<std::string>& lines) const = 0;
 };
 
 /// Puts an engine in the progress loop. The loop also runs while the program sits in an MPI call
@@ -51,31 +55,9 @@ class Enrolment {
 void poll_all();
 /// True if the MPI calls us back from its own progress loop, so that no thread is needed.
 bool mpi_has_progress_hook();
-/// Waits give the core away at once, and soon sleep, because the node has no core to spare.
-void yield_eagerly();
 /// MPI calls on this thread will not run the progress loop.
 void keep_out_of_progress_loop();
-/// Between two polls of a wait.
-void relax(unsigned polls);
-
-/// Polls until `done`, which runs under the lock, returns true. Call it without the lock.
-template <class Done>
-void poll_until(const Done& done) {
-  for (unsigned polls = 0;; relax(++polls)) {
-    const ProgressLock lock;
-    if (done()) return;
-    poll_all();
-    if (done()) return;
-  }
-}
-
-/// Polls at most once.
-template <class Done>
-bool poll_once(const Done& done) {
-  const ProgressLock lock;
-  if (done()) return true;
-  poll_all();
-  return false;
-}
+/// A line for each thing that is unfinished. Needs the lock.
+std::vector<std::string> describe_all();
 
 }  // namespace gw

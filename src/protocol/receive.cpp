@@ -15,10 +15,16 @@ PoolUse landing_of(const Route& route) {
 
 }  // namespace
 
-Receive::Receive(const Services& services, const Buffer& buffer, const Offer& offer)
-    : Transfer{services, {false, offer.sender, offer.send}},
+Receive::Receive(const Services& services, const Buffer& buffer, const Offer& offer, int tag)
+    : Transfer{services,
+               {false,
+                checked(offer, services.control.comm().size(), services.settings.eager_limit)
+                    .sender,
+                offer.send},
+               tag,
+               offer.size},
       buffer_{buffer},
-      message_size_{offer.size},
+
       total_{std::min(message_size_, buffer.range.size)},
       from_{offer.side},
       payload_may_come_{offer.delivery != Delivery::rendezvous},
@@ -32,20 +38,26 @@ Receive::Receive(const Services& services, const Buffer& buffer, const Offer& of
 }
 
 // No sender's number has the top bit set.
-Receive::Receive(const Services& services, const Buffer& buffer, int peer, Bytes message)
-    : Transfer{services, {false, peer, ~services.switchboard.next_number()}},
+Receive::Receive(const Services& services, const Buffer& buffer, int peer, int tag, Bytes message)
+    : Transfer{services, {false, peer, ~services.switchboard.next_number()}, tag, message.size()},
       buffer_{buffer},
-      message_size_{message.size()},
+
       total_{std::min(message_size_, buffer.range.size)},
       state_{State::unloading},
       gaps_{services.memory},
       slots_{services.memory},
       arrived_{message} {
-  if (message_size_ > services.settings.eager_limit) {
-    outcome_.route = {GPUWIRE_PATH_PINNED, TransportId::mpi, Reason::one_end_on_host};
-  }
+  take_route(message_size_ > services.settings.eager_limit
+                 ? Route{GPUWIRE_PATH_PINNED, TransportId::mpi, Reason::one_end_on_host}
+                 : Route{});
   if (total_ > 0) gaps_.push_back({0, total_});
   services.switchboard.add(*this);
+}
+
+const char* Receive::state_name() const {
+  return std::array{"chooses its path", "has matched, and waits for the bytes",
+                    "has matched, and waits for the sender's pieces", "copies the bytes into place",
+                    "has failed, and winds down"}[static_cast<size_t>(state_)];
 }
 
 void Receive::on_message(Topic topic, Bytes message) {
@@ -76,7 +88,7 @@ void Receive::on_message(Topic topic, Bytes message) {
   if (payload_.size() < message_size_) return;
   arrived_ = payload_;
   gaps_.assign(total_ > 0 ? 1 : 0, {0, total_});
-  outcome_.route = {};
+  take_route({});
   state_ = State::unloading;
 }
 
@@ -109,7 +121,7 @@ bool Receive::advance(Clock::time_point) {
 
 void Receive::plan() {
   if (total_ > 0) {
-    outcome_.route = services_.planner.prepare_receive(buffer_, name().peer, from_, own_);
+    take_route(services_.planner.prepare_receive(buffer_, name().peer, from_, own_));
   }
   if (payload_may_come_ &&
       (total_ == 0 || outcome_.route.fallback || outcome_.route.stage_receive)) {
@@ -147,7 +159,8 @@ size_t Receive::piece_size() const {
   const Route& route = outcome_.route;
   if (!route.stage_send && !route.stage_receive) return kMaxPieceSize;
   const size_t largest = services_.pools.largest_lease(landing_of(route));
-  if (route.transport == TransportId::ipc) return largest;
+  // Several messages keep the pipeline full between them.
+  if (route.transport == TransportId::ipc || services_.switchboard.receives() >= 4) return largest;
   // The first and the last piece cross the pipeline alone, and each piece costs about as much as
   // 256 KiB more would. The geometric mean makes the sum of those two losses least.
   const auto best = static_cast<size_t>(std::sqrt(static_cast<double>(total_) * 256 * KiB));

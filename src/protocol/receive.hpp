@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "protocol/transfer.hpp"
+#include "protocol/switchboard.hpp"
 
 namespace gw {
 
@@ -10,9 +10,9 @@ namespace gw {
 class Receive final : public Transfer {
  public:
   /// The sender has announced its message.
-  Receive(const Services& services, const Buffer& buffer, const Offer& offer);
+  Receive(const Services& services, const Buffer& buffer, const Offer& offer, int tag);
   /// The bytes themselves have arrived in host memory, which must stay valid until this is done.
-  Receive(const Services& services, const Buffer& buffer, int peer, Bytes message);
+  Receive(const Services& services, const Buffer& buffer, int peer, int tag, Bytes message);
 
  private:
   enum class State : uint8_t { planning, await_payload, granting, unloading, failing };
@@ -36,6 +36,7 @@ class Receive final : public Transfer {
   bool advance(Clock::time_point now) override;
   void on_message(Topic topic, Bytes message) override;
   void fail(const Error& error) override;
+  const char* state_name() const override;
 
   void plan();
   /// False if there is no room for the piece yet.
@@ -49,7 +50,6 @@ class Receive final : public Transfer {
   void conclude();
 
   Buffer buffer_;
-  size_t message_size_;
   size_t total_;
   Side from_;
   Endpoint own_;

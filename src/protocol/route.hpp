@@ -26,6 +26,8 @@ enum class Reason : uint8_t {
   transport_refused,
 };
 
+inline constexpr Reason kLastReason = Reason::transport_refused;
+
 const char* text_of(Reason reason);
 
 /// One end of a transfer. It travels between ranks.
@@ -50,6 +52,7 @@ struct Route {
   bool stage_receive = false;  ///< Pieces land in a buffer of ours, and are copied from there.
   bool fallback = false;       ///< Slower than it should be, which GPUWIRE_STRICT forbids.
 
+  std::string text() const { return cat(name_of(path), " over ", name_of(transport)); }
   gpuwire_route described() const { return {path, name_of(transport), text_of(reason)}; }
 };
 

@@ -2,8 +2,8 @@
 
 namespace gw {
 
-Send::Send(const Services& services, const Buffer& buffer, int peer, bool synchronous)
-    : Transfer{services, {true, peer, services.switchboard.next_number()}},
+Send::Send(const Services& services, const Buffer& buffer, int peer, int tag, bool synchronous)
+    : Transfer{services, {true, peer, services.switchboard.next_number()}, tag, buffer.range.size},
       buffer_{buffer},
       own_{services.planner.sending_side(buffer, peer), {}},
       delivery_{synchronous
@@ -22,6 +22,12 @@ Offer Send::offer(const Magic& magic) const {
           delivery_, own_.side};
 }
 
+const char* Send::state_name() const {
+  return std::array{"waits for the receive to be posted", "waits for a pinned chunk",
+                    "waits for the MPI to take the bytes", "moves the bytes",
+                    "has failed, and winds down"}[static_cast<size_t>(state_)];
+}
+
 bool Send::unmatched() const {
   return state_ == State::await_grant && delivery_ == Delivery::rendezvous;
 }
@@ -36,11 +42,13 @@ void Send::on_message(Topic topic, Bytes message) {
     state_ = State::buffering;
     return;
   }
-  const auto grant = take<Grant>(message);
-  if (grant.total > buffer_.range.size || grant.size > grant.total ||
-      grant.offset > grant.total - grant.size) {
-    throw Error{GPUWIRE_ERR_PEER, "rank ", name().peer, " asked for bytes outside the message."};
-  }
+  const Grant grant = grant_in(message, message_size_);
+  const TransportId transport = grant.route.transport;
+  if (!services_.transports.is_open(transport) ||
+      (transport == TransportId::ipc && buffer_.gpu == nullptr))
+    throw Error{GPUWIRE_ERR_PEER, "rank ", name().peer,
+                " asked for a transport that cannot be used."};
+  if (state_ != State::moving || transport != outcome_.route.transport) take_route(grant.route);
   state_ = State::moving;
   total_ = grant.total;
   outcome_.route = grant.route;
@@ -104,7 +112,7 @@ void Send::buffer_payload() {
   }
   slots_.clear();
   own_.hold = {};
-  outcome_.route = {};
+  take_route({});
   state_ = State::leaving;
 }
 
@@ -161,9 +169,15 @@ void Send::put_on_wire(Slot& slot) {
 
 bool Send::refuse(const Grant& grant, const Error& error) {
   const TransportId transport = grant.route.transport;
-  if (error.code() != GPUWIRE_ERR_UNSUPPORTED || transport == TransportId::mpi) return false;
-  const uint8_t refused =
-      services_.planner.note_refusal(transport, name().peer, buffer_.gpu, error);
+  uint8_t refused = bit_of(transport);
+  if (error.code() == kErrNotNow) {
+    warn_once("not now",
+              cat("a message to rank ", name().peer, " takes a slower path: ", error.what()));
+  } else if (error.code() == GPUWIRE_ERR_UNSUPPORTED && transport != TransportId::mpi) {
+    refused = services_.planner.note_refusal(transport, name().peer, buffer_.gpu, error);
+  } else {
+    return false;
+  }
   services_.control.post(name().peer, Topic::refusal,
                          Refusal{name().send, grant.ticket.piece, refused});
   return true;

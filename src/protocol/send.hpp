@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "protocol/transfer.hpp"
+#include "protocol/switchboard.hpp"
 
 namespace gw {
 
@@ -10,7 +10,7 @@ namespace gw {
 class Send final : public Transfer {
  public:
   /// A synchronous send finishes only once its receive has started.
-  Send(const Services& services, const Buffer& buffer, int peer, bool synchronous);
+  Send(const Services& services, const Buffer& buffer, int peer, int tag, bool synchronous);
 
   Offer offer(const Magic& magic) const;
 
@@ -30,6 +30,7 @@ class Send final : public Transfer {
   bool advance(Clock::time_point now) override;
   void on_message(Topic topic, Bytes message) override;
   void fail(const Error& error) override;
+  const char* state_name() const override;
   bool unmatched() const override;
 
   bool patience_ran_out(Clock::time_point now);

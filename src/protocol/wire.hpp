@@ -32,6 +32,9 @@ inline std::optional<Offer> offer_in(Bytes message, const Magic& magic) {
   return offer.magic == magic ? std::optional{offer} : std::nullopt;
 }
 
+/// Throws unless every field makes sense.
+const Offer& checked(const Offer& offer, int ranks, size_t eager_limit);
+
 struct Grant {
   uint64_t send;
   uint64_t total;  ///< Less than the offer's size if the receive buffer is too small.
@@ -40,6 +43,9 @@ struct Grant {
   Route route;
   Ticket ticket;
 };
+
+/// Throws unless it makes sense for a message of this size.
+Grant grant_in(Bytes message, size_t size);
 
 /// The sender cannot start the transport of a grant, and asks for the piece by another.
 struct Refusal {

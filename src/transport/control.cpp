@@ -18,7 +18,7 @@ Control::Control(const Communicator& comm, bool all_remote)
     : comm_{comm},
       rings_{comm, !all_remote},
       ring_inbox_(Ring::kCapacity),
-      inbox_(kMaxEagerLimit + kLargestLetter) {
+      inbox_(kMaxEagerLimit) {  // An error's text may be longer than a letter.
   listen(Topic::parcel_sent, [this](int, Bytes) { ++announced_; });
   expect_next();
 }

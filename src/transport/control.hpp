@@ -90,6 +90,8 @@ class Control {
   bool parcels_have_left(int peer) const;
   /// Hands what has arrived to the listeners. Unless `thorough`, it may leave some for later.
   void poll(bool thorough = false);
+  /// Hands the messages of one parcel to the listeners. Throws if it is malformed.
+  void dispatch(int peer, Bytes parcel);
 
   /// Collective, and non-blocking: call until it returns true. From the first call on, messages
   /// are dropped; after the last, none is in flight.
@@ -109,7 +111,6 @@ class Control {
   void send(Queue& queue);
   static void write(Queue& queue);
   void expect_next();
-  void dispatch(int peer, Bytes parcel);
 
   const Communicator& comm_;
   std::array<Listener, static_cast<size_t>(Topic::first_transport) + kTransportNames.size()>

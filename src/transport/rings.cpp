@@ -21,6 +21,7 @@ void Ring::write(std::span<const std::byte> bytes) {
   std::memcpy(bytes_.data(), bytes.data() + first, bytes.size() - first);
   written_ += bytes.size();
   published_.store(written_, std::memory_order_release);
+  __builtin_prefetch(bytes_.data() + (written_ + 64) % kCapacity, 1);  // For the next write.
 }
 
 size_t Ring::read(std::byte* into) {

@@ -22,6 +22,7 @@ class Transports {
   Transports(const Settings& settings, Control& control, Counters& counters);
 
   Transport& operator[](TransportId id) const { return *open_[index_of(id)]; }
+  bool is_open(TransportId id) const { return open_[index_of(id)] != nullptr; }
   Link link_to(int peer) const;
   size_t ranks_on_node() const { return node_.size(); }
 

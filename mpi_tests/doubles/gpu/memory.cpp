@@ -11,7 +11,7 @@
 namespace emulated {
 namespace {
 
-constexpr size_t kAddressSpace = size_t{64} << 30;
+constexpr size_t kAddressSpace = size_t{16} << 30;
 
 /// GPU addresses are a part of the address space that the CPU may not touch. A second view of
 /// the same layout has the pages.

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <string>
+#include <tuple>
 
 namespace soft_hca {
 
@@ -40,6 +41,18 @@ struct Controls {
   std::atomic<size_t> bytes_into_host{0};
   std::atomic<size_t> longest_batch{0};
   std::atomic<int> live_objects{0};
+
+  /// Field by field, because the fabric's thread keeps reading the atomic ones.
+  void reset() {
+    const Controls fresh;
+    std::tie(devices, roce, dmabuf, sysfs, largest_message, bar1, lockable) =
+        std::tie(fresh.devices, fresh.roce, fresh.dmabuf, fresh.sysfs, fresh.largest_message,
+                 fresh.bar1, fresh.lockable);
+    link_down = refuse_queue_pairs = refuse_gpu_access = lose_gpu_writes = false;
+    writes_until_failure = -1;
+    bytes_into_gpu = bytes_into_host = longest_batch = 0;
+    for (auto& bytes : bytes_sent) bytes = 0;
+  }
 };
 
 /// Null unless the libibverbs of this process is the software HCA.

@@ -72,7 +72,12 @@ GW_DEVICE void handle_label(const Gated& gated) {
   if (gated.fills) {
     *gated.label = gated.expected;
   } else if (static_cast<volatile Label*>(gated.label)->message != gated.expected.message) {
-    *gated.mismatch = gated.culprit;
+    // The CPU polls this word.
+#ifdef __CUDACC__
+    *static_cast<volatile uint32_t*>(gated.mismatch) = gated.culprit;
+#else
+    __atomic_store_n(gated.mismatch, gated.culprit, __ATOMIC_RELAXED);
+#endif
   }
 }
 

@@ -73,8 +73,13 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   if (gated.spins) await_gates(gated);
   // The last thread is the one least likely to have bytes to move.
   if (blockIdx.x == 0 && threadIdx.x == kThreads - 1) handle_label(gated);
-  work(gated, gated.table != nullptr ? gated.table : &gated.only,
-       {blockIdx.x, threadIdx.x, kThreads}, gridDim.x);
+  // One call on either pointer would crash the compiler of CUDA 12.0.
+  if (gated.table != nullptr) {
+    work(gated, gated.table, {blockIdx.x, threadIdx.x, kThreads}, gridDim.x);
+  } else {
+    for (unsigned tile = blockIdx.x; tile < gated.tiles; tile += gridDim.x)
+      work(gated.only, {tile, threadIdx.x, kThreads});
+  }
   if (!is_last(&gated.grid->finished_blocks)) return;
   gated.grid->gates_open = 0;
   if (gated.keeps_gates) return;

@@ -19,6 +19,10 @@ void pipeline_cases();
 void collective_cases();
 void host_collective_cases();
 
+/// Whether to go without the plugin. The two take turns, because the machine drifts by more than
+/// they differ.
+inline constexpr std::array kTurns{true, false, true, false, true, false};
+
 inline int rank() { return rank_in(MPI_COMM_WORLD); }
 
 inline void report(const std::string& name, const char* method, double microseconds) {

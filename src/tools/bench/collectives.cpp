@@ -59,7 +59,7 @@ void host_collective_cases() {
   for (const size_t size : {size_t{8}, MiB}) {
     const auto count = static_cast<int>(size / sizeof(float));
     const std::string end = cat(" of ", size_of(MPI_COMM_WORLD), " ranks ", size);
-    for (const bool bare : {true, false}) {
+    for (const bool bare : kTurns) {
       const char* method = bare ? "bare" : "mpi";
       report("host allreduce" + end, method, time_collective([&] {
                mpi((bare ? PMPI_Allreduce : MPI_Allreduce)(in.data(), out.data(), count, MPI_FLOAT,

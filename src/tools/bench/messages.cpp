@@ -67,7 +67,7 @@ void datatype_cases() {
 void host_cases() {
   const int peer = 1 - rank();
   std::vector<char> buffer(1 * MiB);
-  for (const bool bare : {true, false}) {
+  for (const bool bare : kTurns) {
     const char* method = bare ? "bare" : "mpi";
     for (const int size : {8, static_cast<int>(1 * MiB)}) {
       report(cat("host ", size_text(size)), method,

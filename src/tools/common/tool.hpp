@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/mpi.hpp"
+#include "base/parse.hpp"
 #include "device/runtime.hpp"
 
 namespace gw::tools {

@@ -17,6 +17,7 @@ class Ipc final : public MappedTransport {
     try {
       return {gpu->map_allocation(key), {}};
     } catch (const Error& error) {
+      if (error.code() == kErrNotNow) throw;
       throw Error{GPUWIRE_ERR_UNSUPPORTED, error.what(),
                   ". Let each rank see every GPU of its node (CUDA_VISIBLE_DEVICES, Slurm's "
                   "--gpu-bind=none), and check peer access with 'nvidia-smi topo -p2p w'."};

@@ -62,11 +62,15 @@ void MappedTransport::receive(Piece& piece, Ticket& ticket) {
 void MappedTransport::send(Piece& piece, const Ticket& ticket) {
   const auto destination = ticket.get<Destination>();
   piece.sending = true;
-  piece.fence = copy(piece, resolve(piece.peer, piece.gpu, destination), destination);
+  piece.fence =
+      copy(piece, resolve(piece.peer, piece.gpu, destination, piece.range.size), destination);
 }
 
-std::byte* MappedTransport::resolve(int peer, Gpu* gpu, const Destination& destination) {
-  if (destination.region == 0) return pointer_to(destination.offset);
+std::byte* MappedTransport::resolve(int peer, Gpu* gpu, const Destination& destination,
+                                    size_t size) {
+  if (destination.region == 0 && topic_ == topic_of(TransportId::ipc) &&
+      peer == control_.comm().rank())
+    return pointer_to(destination.offset);
   const std::tuple name{peer, destination.region, gpu};
   auto found = mappings_.find(name);
   if (found == mappings_.end()) {
@@ -74,6 +78,8 @@ std::byte* MappedTransport::resolve(int peer, Gpu* gpu, const Destination& desti
     ++counters_.registrations;
     ++counters_.peer_mappings;
   }
+  if (size > found->second.size || destination.offset > found->second.size - size)
+    throw Error{GPUWIRE_ERR_PEER, "rank ", peer, " asked for bytes outside its shared memory."};
   return found->second.memory.get() + destination.offset;
 }
 

@@ -28,7 +28,7 @@ class MappedTransport : public Transport {
   /// Lets a peer reach a range of a region of this transport.
   static Destination door_to(Region& region, int peer, Range range);
   /// Where that range is for the peer. Maps its region on first use.
-  std::byte* resolve(int peer, Gpu* gpu, const Destination& destination);
+  std::byte* resolve(int peer, Gpu* gpu, const Destination& destination, size_t size);
 
   bool needs_region(gpuwire_memory, bool sending) const override { return !sending; }
   Range region_for(Range, Range allocation) const override { return allocation; }
@@ -44,6 +44,7 @@ class MappedTransport : public Transport {
   struct Mapping {
     Owned memory;
     Owned pinning;
+    size_t size = SIZE_MAX;  ///< If it is known.
   };
 
   virtual Key key_of(const Exposure& exposure) = 0;

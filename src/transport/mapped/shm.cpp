@@ -18,7 +18,7 @@ class Shm final : public MappedTransport {
   Mapping map(const Key& key, Gpu* gpu) override {
     Bytes bytes{key};
     const auto name = take<SegmentName>(bytes);
-    Mapping mapping{SharedSegment::attach(name), {}};
+    Mapping mapping{SharedSegment::attach(name), {}, name.size};
     if (gpu != nullptr) mapping.pinning = gpu->pin({mapping.memory.get(), name.size});
     return mapping;
   }

@@ -45,11 +45,7 @@ class SelfTest {
                 "in passthrough mode; a virtual machine needs ATS."};
   }
 
-  void copy(const Copy& copy) {
-    for (const Fence fence = gpu_.copy(copy); !fence.passed(); std::this_thread::yield()) {
-      gpu_.flush(Clock::now(), 0);
-    }
-  }
+  void copy(const Copy& copy) { await(gpu_, gpu_.copy(copy)); }
 
   void write(const ibv_mr& to_region, std::byte* to, const ibv_mr& from_region, std::byte* from) {
     ibv_sge source{address_of(from), kSize, from_region.lkey};

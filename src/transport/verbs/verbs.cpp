@@ -195,7 +195,7 @@ class VerbsTransport final : public Transport {
   void on_signal(int peer, Bytes message) {
     const auto heard = take<Signal>(message);
     const Key key{peer, heard.to_rail, heard.from_rail};
-    const std::string_view reason{reinterpret_cast<const char*>(message.data()), message.size()};
+    const std::string_view reason = text_in(message);
     if (lost_.contains(peer)) return;
     if (heard.kind == Signal::hello) {
       const auto error =

@@ -1,0 +1,56 @@
+# The installed tree and the packages. Every path in them is relative, so the prefix can be moved.
+include(CMakePackageConfigHelpers)
+
+set(templates ${CMAKE_CURRENT_LIST_DIR}/package)
+set(made ${PROJECT_BINARY_DIR}/package)
+set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gpuwire)
+
+set(installed gpuwire-pingpong gpuwire-info)
+if(GPUWIRE_BUILD_CUDA_PROGRAMS)
+  list(APPEND installed gpuwire-bench)
+endif()
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(${installed} PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+# An MPI outside the system's folders is then found without its module.
+set_target_properties(gpuwire gpuwire_mpi ${installed} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(TARGETS gpuwire gpuwire_mpi EXPORT gpuwire INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS ${installed})
+install(PROGRAMS ${PROJECT_SOURCE_DIR}/src/plugin/gpuwire-run TYPE BIN)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/gpuwire TYPE INCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
+
+install(EXPORT gpuwire NAMESPACE gpuwire:: FILE gpuwireTargets.cmake DESTINATION ${config_dir})
+configure_file(${templates}/gpuwireConfig.cmake.in ${made}/gpuwireConfig.cmake @ONLY)
+write_basic_package_version_file(${made}/gpuwireConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${made}/gpuwireConfig.cmake ${made}/gpuwireConfigVersion.cmake DESTINATION ${config_dir})
+
+file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+function(gpuwire_pkg_config name description cflags libs)
+  configure_file(${templates}/gpuwire.pc.in ${made}/${name}.pc @ONLY)
+  install(FILES ${made}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+gpuwire_pkg_config(gpuwire "${PROJECT_DESCRIPTION}" "" -lgpuwire)
+gpuwire_pkg_config(gpuwire-mpi "Makes MPI calls take GPU pointers" "${GPUWIRE_CUDA_AWARE_CFLAGS}"
+  "-Wl,--push-state,--no-as-needed,-lgpuwire_mpi,--pop-state")
+
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+set(CPACK_GENERATOR TGZ)
+find_program(GPUWIRE_DPKG_SHLIBDEPS dpkg-shlibdeps)
+if(GPUWIRE_DPKG_SHLIBDEPS)
+  list(APPEND CPACK_GENERATOR DEB)
+endif()
+set(GPUWIRE_PACKAGER "The gpuwire authors" CACHE STRING "The maintainer that a .deb names")
+set(CPACK_PACKAGE_CONTACT ${GPUWIRE_PACKAGER})
+set(CPACK_PACKAGE_DESCRIPTION "A library and an MPI plugin that use CUDA IPC and GPUDirect RDMA.")
+set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libs)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON) # Also has dpkg run ldconfig.
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, ibverbs-providers, libucx0")
+include(CPack)

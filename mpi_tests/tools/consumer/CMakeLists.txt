@@ -1,0 +1,22 @@
+# A user's project. With GPUWIRE_GIT it fetches gpuwire; otherwise it finds an installed one.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES ${LANGUAGES})
+
+if(GPUWIRE_GIT)
+  include(FetchContent)
+  FetchContent_Declare(gpuwire GIT_REPOSITORY ${GPUWIRE_GIT} GIT_TAG main)
+  FetchContent_MakeAvailable(gpuwire)
+else()
+  find_package(gpuwire 1.0 REQUIRED)
+endif()
+
+if(C IN_LIST LANGUAGES)
+  add_executable(hello hello.c)
+  target_link_libraries(hello PRIVATE gpuwire::gpuwire)
+  add_executable(plain plain.c)
+  target_link_libraries(plain PRIVATE gpuwire::mpi)
+endif()
+if(CXX IN_LIST LANGUAGES)
+  add_executable(ring ring.cpp)
+  target_link_libraries(ring PRIVATE gpuwire::gpuwire)
+endif()
