@@ -120,9 +120,12 @@ TEST(Cache, AnotherContextsMappingOfAReusedAddressDoesNotEndIpc) {
   for (uint64_t round = 0; round < 20; ++round) pass(contexts[round % 2], round);
   for (const gpuwire::Context& context : contexts) {
     EXPECT_TRUE(eventually([&] {
-      return contexts[0].counter("peer_mappings") + contexts[1].counter("peer_mappings") == 0;
+      return contexts[0].counter("cached_ranges") + contexts[1].counter("cached_ranges") == 0;
     }));
-    EXPECT_EQ(pass(context, 99), GPUWIRE_PATH_IPC);
+    // The sender may not yet have heard that the other context's range is closed.
+    int tries = 0;
+    while (tries < 100 && pass(context, 99) != GPUWIRE_PATH_IPC) ++tries;
+    EXPECT_LT(tries, 100);
   }
 }
 
