@@ -3,9 +3,9 @@
 namespace gw {
 namespace {
 
-class Turns {
+class TwoChunks {
  public:
-  Turns(const Buffer& buffer, Pools& pools)
+  TwoChunks(const Buffer& buffer, Pools& pools)
       : total_{buffer.range.size},
         step_{std::min({total_, 1 * MiB, pools.largest_lease(PoolUse::staging)})} {
     // Nothing else draws on this pool, and every use ends before the next, so there is room.
@@ -28,7 +28,7 @@ class Turns {
 
 void download(const Buffer& gpu, const Buffer& host, Pools& pools) {
   if (gpu.range.size == 0) return;
-  const Turns turns{gpu, pools};
+  const TwoChunks turns{gpu, pools};
   Fence next = copy_out(gpu, 0, turns.chunk(0));
   for (size_t turn = 0; turn < turns.count(); ++turn) {
     await(*gpu.gpu, next);
@@ -42,7 +42,7 @@ void download(const Buffer& gpu, const Buffer& host, Pools& pools) {
 
 void upload(const Buffer& gpu, const Buffer& host, Pools& pools) {
   if (gpu.range.size == 0) return;
-  const Turns turns{gpu, pools};
+  const TwoChunks turns{gpu, pools};
   Fence previous;
   for (size_t turn = 0; turn < turns.count(); ++turn) {
     const Range chunk = turns.chunk(turn);
