@@ -108,6 +108,7 @@ class Routes(unittest.TestCase):
         options += [f"-DMPI_C_COMPILER={MPICC}", f"-DMPI_CXX_COMPILER={MPICXX}"]
         options += ["-DGPUWIRE_CUDA_ARCHITECTURES=80", "-DCMAKE_UNITY_BUILD=ON"]
         options += [f"-DGPUWIRE_WITH_CUDA={PATH_TAKEN == 'ipc'}"]
+        options += ["-DGPUWIRE_WITH_UCX=OFF", "-DGPUWIRE_WITH_VERBS=OFF"]
         run("cmake", "-S", self.source, "-B", self.out, *options)
         run("cmake", "--build", self.out, "--parallel", os.cpu_count())
         self.check_programs(self.out / "_deps/gpuwire-build/bin")
