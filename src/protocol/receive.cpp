@@ -78,7 +78,8 @@ void Receive::on_message(Topic topic, Bytes message) {
   peer_waits_ = false;
   if (topic == Topic::sender_failed) throw peer_failure(message);
   take<uint64_t>(message);
-  if (payload_.size() + message.size() > message_size_) {
+  if (message_size_ > services_.settings.eager_limit ||
+      payload_.size() + message.size() > message_size_) {
     throw Error{GPUWIRE_ERR_PEER, "rank ", name().peer, " sent a payload of the wrong size."};
   }
   if (state_ == State::failing) return;

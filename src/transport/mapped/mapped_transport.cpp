@@ -1,5 +1,7 @@
 #include "transport/mapped/mapped_transport.hpp"
 
+#include <algorithm>
+
 #include "base/log.hpp"
 
 namespace gw {
@@ -111,14 +113,16 @@ void MappedTransport::on_notice(int peer, Notice notice) {
       break;
     case Notice::close_region: {
       const auto first = mappings_.lower_bound({peer, notice.id, nullptr});
-      const auto last = mappings_.lower_bound({peer, notice.id + 1, nullptr});
+      const auto last = std::find_if(first, mappings_.end(), [&](const auto& mapping) {
+        return std::get<0>(mapping.first) != peer || std::get<1>(mapping.first) != notice.id;
+      });
       counters_.peer_mappings -= static_cast<uint64_t>(std::distance(first, last));
       mappings_.erase(first, last);
       control_.post(peer, topic_, Notice{Notice::region_closed, notice.id});
       break;
     }
     case Notice::region_closed:
-      --unconfirmed_;
+      if (unconfirmed_ > 0) --unconfirmed_;
       break;
   }
 }
