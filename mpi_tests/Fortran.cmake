@@ -1,7 +1,7 @@
 # The plugin under each of MPI's Fortran bindings, where there is a compiler for them.
 include(CheckLanguage)
 check_language(Fortran)
-if(NOT CMAKE_Fortran_COMPILER OR GPUWIRE_SANITIZE)
+if(NOT CMAKE_Fortran_COMPILER)
   return()
 endif()
 enable_language(Fortran)

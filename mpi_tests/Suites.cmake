@@ -12,7 +12,8 @@ set(test_environment
   # As in most containers: a long message then needs its sender to keep calling MPI.
   OMPI_MCA_btl_vader_single_copy_mechanism=none
   # The MPIs leak at exit, from modules that they have unloaded, which no suppression can name.
-  ASAN_OPTIONS=detect_leaks=0:protect_shadow_gap=0
+  # A preloaded plugin comes before the sanitizer's own library.
+  ASAN_OPTIONS=detect_leaks=0:protect_shadow_gap=0:verify_asan_link_order=0
   # The thread sanitizer cannot see how the MPI orders its own accesses.
   TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1)
 if(GPUWIRE_SANITIZE MATCHES thread)
