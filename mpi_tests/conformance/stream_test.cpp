@@ -176,8 +176,7 @@ TEST_P(Streams, APlanOfRandomTypes) {
 }
 
 TEST_P(Streams, AGraphReplaysAStep) {
-  const int steps =
-      std::getenv("TEST_STEPS") != nullptr ? std::stoi(std::getenv("TEST_STEPS")) : 41;
+  const auto steps = static_cast<int>(from_environment("TEST_STEPS", 41));
   Block out{kDevice, 1000};
   const Block in{kDevice, out.size()};
   const gpuwire::Plan plan = ring_plan(out.fill(rank()), in);

@@ -16,11 +16,6 @@ namespace {
 
 constexpr int kThreads = 3;
 
-uint64_t from_environment(const char* name, uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? parse_count(text).value() : otherwise;
-}
-
 struct Usage {
   static Usage now() {
     size_t pages = 0;

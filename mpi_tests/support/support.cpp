@@ -31,6 +31,11 @@ std::vector<gpuwire_memory> memory_kinds() {
   return kinds;
 }
 
+uint64_t from_environment(const char* name, uint64_t otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? parse_count(text).value() : otherwise;
+}
+
 ScopedEnvironment::ScopedEnvironment(const Environment& variables) {
   for (const auto& [name, value] : variables) {
     const char* old = std::getenv(name.c_str());

@@ -31,6 +31,9 @@ gpuwire_memory usual_kind();
 #define SKIP_WITHOUT_EMULATED_GPU() \
   if (::emulated::gpu_controls() == nullptr) GTEST_SKIP() << "needs the emulated GPU"
 
+/// A count that a TEST_* variable may set.
+uint64_t from_environment(const char* name, uint64_t otherwise);
+
 /// Sets variables, and puts the old values back.
 class ScopedEnvironment {
  public:

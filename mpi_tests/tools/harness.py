@@ -9,6 +9,15 @@ EMULATED = {"LD_LIBRARY_PATH": os.environ.get("TEST_EMULATED_PATH", "")}
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
+def output(*command, **options):
+    """What a command prints. It must succeed."""
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, check=False, **options
+    )
+    assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
 def launcher(ranks):
     return [*shlex.split(os.environ["TEST_MPIRUN"]), str(ranks)]
 

@@ -3,26 +3,17 @@
 import glob
 import os
 import shutil
-import subprocess
 import tempfile
 import unittest
 from pathlib import Path
 
-from harness import BIN, EMULATED, mpirun
+from harness import BIN, EMULATED, mpirun, output
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(BIN).parent
 MPICC = os.environ["TEST_MPICC"]
 MPICXX = os.environ["TEST_MPICXX"]
 PATH_TAKEN = "ipc" if EMULATED["LD_LIBRARY_PATH"] else "host"
-
-
-def run(*command, **options):
-    done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, check=False, **options
-    )
-    assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
-    return done.stdout
 
 
 class Routes(unittest.TestCase):
@@ -52,8 +43,8 @@ class Routes(unittest.TestCase):
             shutil.rmtree(self.out / "CMakeFiles", ignore_errors=True)
             (self.out / "CMakeCache.txt").unlink(missing_ok=True)
             options = [f"-DLANGUAGES={language}", f"-DCMAKE_PREFIX_PATH={prefix}"]
-            run("cmake", "-S", self.source, "-B", self.out, *options)
-            run("cmake", "--build", self.out)
+            output("cmake", "-S", self.source, "-B", self.out, *options)
+            output("cmake", "--build", self.out)
 
     def build_with_pkg_config(self, prefix):
         [found] = glob.glob(f"{prefix}/**/pkgconfig", recursive=True)
@@ -61,27 +52,27 @@ class Routes(unittest.TestCase):
         self.out.mkdir()
         programs = [(MPICC, "hello.c", ""), (MPICXX, "ring.cpp", ""), (MPICC, "plain.c", "-mpi")]
         for compiler, name, suffix in programs:
-            flags = run("pkg-config", "--cflags", "--libs", f"gpuwire{suffix}", env=env).split()
+            flags = output("pkg-config", "--cflags", "--libs", f"gpuwire{suffix}", env=env).split()
             source = self.source / name
-            run(compiler, source, *flags, f"-Wl,-rpath,{found}/..", "-o", self.out / source.stem)
+            output(compiler, source, *flags, f"-Wl,-rpath,{found}/..", "-o", self.out / source.stem)
 
     def pack(self, generator, pattern):
-        run("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", generator, "-B", self.top)
+        output("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", generator, "-B", self.top)
         [package] = self.top.glob(pattern)
         return package
 
     def test_a_moved_prefix_with_find_package(self):
-        run("cmake", "--install", BUILD, "--prefix", self.top / "first")
+        output("cmake", "--install", BUILD, "--prefix", self.top / "first")
         prefix = (self.top / "first").rename(self.top / "moved")
         for text in [*prefix.rglob("*.cmake"), *prefix.rglob("*.pc")]:
             self.assertNotRegex(text.read_text(), f"{ROOT}|{BUILD}|{self.top}", text)
-        self.assertNotIn(str(BUILD), run("ldd", prefix / "bin/gpuwire-info"))
+        self.assertNotIn(str(BUILD), output("ldd", prefix / "bin/gpuwire-info"))
         self.build_with_cmake(prefix)
         self.check_programs(prefix / "bin")
 
     @unittest.skipUnless(shutil.which("pkg-config"), "needs pkg-config")
     def test_the_tarball_with_pkg_config(self):
-        run("tar", "-C", self.top, "-xf", self.pack("TGZ", "*.tar.gz"))
+        output("tar", "-C", self.top, "-xf", self.pack("TGZ", "*.tar.gz"))
         [prefix] = [path for path in self.top.glob("gpuwire-*") if path.is_dir()]
         self.build_with_pkg_config(prefix)
         self.check_programs(prefix / "bin")
@@ -89,28 +80,28 @@ class Routes(unittest.TestCase):
     @unittest.skipUnless(shutil.which("dpkg-shlibdeps"), "needs dpkg-dev")
     def test_the_deb(self):
         package = self.pack("DEB", "*.deb")
-        self.assertIn("mpi", run("dpkg-deb", "--field", package, "Depends"))
-        run("dpkg-deb", "--extract", package, self.top / "root")
+        self.assertIn("mpi", output("dpkg-deb", "--field", package, "Depends"))
+        output("dpkg-deb", "--extract", package, self.top / "root")
         self.build_with_cmake(self.top / "root/usr")
         self.check_programs(self.top / "root/usr/bin")
 
     @unittest.skipUnless((ROOT / ".git").exists(), "needs a git checkout")
     def test_fetch_content(self):
         origin = self.top / "origin"  # The working tree, committed or not.
-        for name in run("git", "-C", ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
+        for name in output("git", "-C", ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
             (origin / name).parent.mkdir(parents=True, exist_ok=True)
             if (ROOT / name).is_file():
                 shutil.copy(ROOT / name, origin / name)
         git = ["git", "-C", origin, "-c", "user.name=test", "-c", "user.email=test@example.com"]
         for step in [["init", "-b", "main"], ["add", "."], ["commit", "-m", "Test"]]:
-            run(*git, *step)
+            output(*git, *step)
         options = ["-DLANGUAGES=C;CXX", f"-DGPUWIRE_GIT={origin.as_uri()}"]
         options += [f"-DMPI_C_COMPILER={MPICC}", f"-DMPI_CXX_COMPILER={MPICXX}"]
         options += ["-DGPUWIRE_CUDA_ARCHITECTURES=80", "-DCMAKE_UNITY_BUILD=ON"]
         options += [f"-DGPUWIRE_WITH_CUDA={PATH_TAKEN == 'ipc'}"]
         options += ["-DGPUWIRE_WITH_UCX=OFF", "-DGPUWIRE_WITH_VERBS=OFF"]
-        run("cmake", "-S", self.source, "-B", self.out, *options)
-        run("cmake", "--build", self.out, "--parallel", os.cpu_count())
+        output("cmake", "-S", self.source, "-B", self.out, *options)
+        output("cmake", "--build", self.out, "--parallel", os.cpu_count())
         self.check_programs(self.out / "_deps/gpuwire-build/bin")
 
 

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 import unittest
 
-from harness import BIN, EMULATED, mpirun
+from harness import BIN, EMULATED, mpirun, output
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 LIB = os.path.join(BIN, "..", "lib")
@@ -18,10 +18,6 @@ NO_BUFFER = re.compile(
     r"_T_|[Aa]ttr|[Kk]eyval|Grequest|Register_datarep|[Aa]ddress|Alloc_mem|Buffer_detach"
     r"|Win_(allocate|shared_query|detach)"
 )
-
-
-def output(*command, **options):
-    return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
 
 
 def mpi_of(text):

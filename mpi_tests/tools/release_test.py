@@ -8,15 +8,11 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from harness import BIN
+from harness import BIN, output
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 LIB = Path(BIN).parent / "lib"
-
-
-def output(*command):
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def exports(library):

@@ -19,6 +19,7 @@ PEER_SETTINGS = [
     "--mca pml ob1 --mca btl self,smcuda",
 ]
 UCC = f"{UCX} --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
+BENCH = "gpuwire-bench --cases"
 LATENCY = "--tests latency --sizes"
 MESSAGE_CASES = {
     "latency": f"{LATENCY} 8:1M,4M,64M,256M",
@@ -82,26 +83,24 @@ class Runner:
             self.ping_pong("tcp", tcp, f"{LATENCY} 4M,16M,64M", {**names, "mpi": "peer"})
 
     def patterns(self) -> None:
-        ours = {name: name for name in ["bare", "by-hand", "queue", "plan", "graph", "stage"]}
-        ours["limit"] = "limit"
+        methods = ["bare", "by-hand", "queue", "plan", "graph", "stage", "limit"]
+        ours = {name: name for name in methods}
         ours["mpi"] = "plugin"
-        bench = "gpuwire-bench --cases"
         for group in ["datatypes", "host", "streams"]:
-            self.program(f"{self.mpirun} -n 2 gpuwire-run {bench} {group}", ours)
-        self.program(f"GPUWIRE_PATH=pinned {self.mpirun} -n 2 {bench} pipeline", ours)
+            self.program(f"{self.mpirun} -n 2 gpuwire-run {BENCH} {group}", ours)
+        self.program(f"GPUWIRE_PATH=pinned {self.mpirun} -n 2 {BENCH} pipeline", ours)
         self.program(f"{self.mpirun} -n 4 gpuwire-run heat", ours)
         for peer in self.peers[:1]:
-            for command in [f"-n 2 {bench} datatypes", f"-n 2 {bench} streams", "-n 4 heat"]:
+            for command in [f"-n 2 {BENCH} datatypes", f"-n 2 {BENCH} streams", "-n 4 heat"]:
                 self.program(f"{peer} {command}", {"mpi": "peer"})
 
     def collectives(self) -> None:
         for ranks in [2, 4, 8]:
-            bench = "gpuwire-bench --cases"
             for group in ["collectives", "host-collectives"]:
-                command = f"{self.mpirun} -n {ranks} gpuwire-run {bench} {group}"
+                command = f"{self.mpirun} -n {ranks} gpuwire-run {BENCH} {group}"
                 self.program(command, {"mpi": "plugin", "bare": "bare"})
             for settings in [UCX, UCC] if self.peer else []:
-                command = f"{self.peer} {settings} -n {ranks} {bench} collectives"
+                command = f"{self.peer} {settings} -n {ranks} {BENCH} collectives"
                 self.program(command, {"mpi": "peer"})
 
     def simulated_link(self) -> None:

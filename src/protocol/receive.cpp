@@ -24,7 +24,6 @@ Receive::Receive(const Services& services, const Buffer& buffer, const Offer& of
                tag,
                offer.size},
       buffer_{buffer},
-
       total_{std::min(message_size_, buffer.range.size)},
       from_{offer.side},
       payload_may_come_{offer.delivery != Delivery::rendezvous},
@@ -41,7 +40,6 @@ Receive::Receive(const Services& services, const Buffer& buffer, const Offer& of
 Receive::Receive(const Services& services, const Buffer& buffer, int peer, int tag, Bytes message)
     : Transfer{services, {false, peer, ~services.switchboard.next_number()}, tag, message.size()},
       buffer_{buffer},
-
       total_{std::min(message_size_, buffer.range.size)},
       state_{State::unloading},
       gaps_{services.memory},
