@@ -9,7 +9,7 @@ namespace gw {
 
 CudaStreamWork::CudaStreamWork(Gpu& gpu, const ContextLife& life, CUmodule module)
     : gpu_{gpu}, life_{life} {
-  GW_CU(cuModuleGetFunction, &function_, module, "gpuwire_channel_copy");
+  GW_CU(cuModuleGetFunction, &function_, module, "gpuwire_plan_copy");
   GW_CU(cuModuleGetFunction, &reduce_, module, "gpuwire_reduce");
 }
 
@@ -32,13 +32,13 @@ void CudaStreamWork::enqueue(void* stream, const kernel::Reduce& reduce) {
         static_cast<CUstream>(stream), &arguments, nullptr);
 }
 
-void CudaStreamWork::launch(CUstream stream, kernel::ChannelCopy op, uint32_t most_blocks) {
+void CudaStreamWork::launch(CUstream stream, kernel::PlanCopy op, uint32_t most_blocks) {
   void* arguments = &op;
   GW_CU(cuLaunchKernel, function_, std::clamp(op.tiles, 1U, most_blocks), 1, 1, kernel::kThreads, 1,
         1, 0, stream, &arguments, nullptr);
 }
 
-void CudaStreamWork::enqueue(void* stream, const kernel::ChannelCopy& op) {
+void CudaStreamWork::enqueue(void* stream, const kernel::PlanCopy& op) {
   // Blocks that spin must leave room for the kernel that they wait for, if it shares the GPU.
   constexpr uint32_t kMostSpinning = 128;
   constexpr uint32_t kMostBlocks = 256;
@@ -47,13 +47,13 @@ void CudaStreamWork::enqueue(void* stream, const kernel::ChannelCopy& op) {
   launch(static_cast<CUstream>(stream), op, op.spins ? kMostSpinning : kMostBlocks);
 }
 
-void CudaStreamWork::enqueue(void* any_stream, const kernel::ChannelCopy& op, const Copy& copy) {
+void CudaStreamWork::enqueue(void* any_stream, const kernel::PlanCopy& op, const Copy& copy) {
   const ContextScope scope{life_.get()};
   auto* stream = static_cast<CUstream>(any_stream);
   const kernel::Semaphore& semaphore = op.semaphores[0];
   wait_for(stream, semaphore);
   if (op.header != nullptr && !op.fills) {
-    kernel::ChannelCopy check = op;
+    kernel::PlanCopy check = op;
     check.tiles = 0;
     check.keeps_semaphores = true;
     launch(stream, check, 1);

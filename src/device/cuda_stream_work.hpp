@@ -11,8 +11,8 @@ class CudaStreamWork final : public StreamWork {
   /// drain.
   CudaStreamWork(Gpu& gpu, const ContextLife& life, CUmodule module);
 
-  void enqueue(void* stream, const kernel::ChannelCopy& op) override;
-  void enqueue(void* stream, const kernel::ChannelCopy& op, const Copy& copy) override;
+  void enqueue(void* stream, const kernel::PlanCopy& op) override;
+  void enqueue(void* stream, const kernel::PlanCopy& op, const Copy& copy) override;
   void enqueue(void* stream, const kernel::Reduce& reduce) override;
   void wait_for(void* stream, const kernel::Semaphore& semaphore) override;
   void store(void* stream, uint32_t* word, uint32_t value) override;
@@ -21,7 +21,7 @@ class CudaStreamWork final : public StreamWork {
   void synchronize() override;
 
  private:
-  void launch(CUstream stream, kernel::ChannelCopy op, uint32_t most_blocks);
+  void launch(CUstream stream, kernel::PlanCopy op, uint32_t most_blocks);
 
   Gpu& gpu_;
   const ContextLife& life_;

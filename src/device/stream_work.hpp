@@ -3,7 +3,7 @@
 #include <span>
 
 #include "device/gpu.hpp"
-#include "device/kernels/channel_copy.hpp"
+#include "device/kernels/plan_copy.hpp"
 
 namespace gw {
 
@@ -14,9 +14,9 @@ class StreamWork {
   virtual ~StreamWork() = default;
 
   /// A kernel that spins is quickest, but holds some of the GPU meanwhile.
-  virtual void enqueue(void* stream, const kernel::ChannelCopy& op) = 0;
+  virtual void enqueue(void* stream, const kernel::PlanCopy& op) = 0;
   /// The same for one semaphore and one contiguous copy, by a copy engine.
-  virtual void enqueue(void* stream, const kernel::ChannelCopy& op, const Copy& copy) = 0;
+  virtual void enqueue(void* stream, const kernel::PlanCopy& op, const Copy& copy) = 0;
   virtual void enqueue(void* stream, const kernel::Reduce& reduce) = 0;
   virtual void wait_for(void* stream, const kernel::Semaphore& semaphore) = 0;
   virtual void store(void* stream, uint32_t* word, uint32_t value) = 0;

@@ -69,7 +69,7 @@ bool ChannelSet::progress(Clock::time_point now) noexcept {
   if (!error_) return has_work;
   has_work = false;
   for (const auto& [rank, peer] : peers_) {
-    for (const Channel* channel : {&peer.in, &peer.out})
+    for (const SlotRing* channel : {&peer.in, &peer.out})
       has_work = channel->force_ready() || has_work;
   }
   return has_work;

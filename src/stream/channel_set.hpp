@@ -27,8 +27,8 @@ class ChannelSet final : private ProxyOp {
     size_t in = 0;
   };
   struct Peer {
-    Channel out;
-    Channel in;
+    SlotRing out;
+    SlotRing in;
     Route route;
     bool may_spin = false;  ///< A kernel that waits for this peer cannot hold it up, or wait long.
     kernel::GridState* grids = nullptr;  ///< One for each slot of each channel.

@@ -188,9 +188,9 @@ void ChannelSet::choose_routes(const Refusals& refusals,
 
 void ChannelSet::build(StepMode step_mode, size_t slot_count, const std::map<int, Sizes>& sizes) {
   // Each channel that this rank owns, and whether its slots are on the GPU.
-  std::vector<std::pair<Channel*, bool>> owned;
+  std::vector<std::pair<SlotRing*, bool>> owned;
   for (auto& [rank, peer] : peers_) {
-    for (Channel* channel : {&peer.in, &peer.out}) {
+    for (SlotRing* channel : {&peer.in, &peer.out}) {
       channel->step_mode = step_mode;
       channel->slot_count = slot_count;
       channel->slot_size = channel == &peer.in ? sizes.at(rank).in : sizes.at(rank).out;
@@ -198,7 +198,7 @@ void ChannelSet::build(StepMode step_mode, size_t slot_count, const std::map<int
         owned.emplace_back(channel, peer.route.path != GPUWIRE_PATH_PINNED);
     }
   }
-  const auto bytes_of_slots = [&](const Channel* channel) {
+  const auto bytes_of_slots = [&](const SlotRing* channel) {
     return round_up(channel->slot_size * slot_count, kAlignment);
   };
   const size_t states_size =
@@ -226,7 +226,7 @@ void ChannelSet::build(StepMode step_mode, size_t slot_count, const std::map<int
     channel->slots = std::exchange(next, next + bytes_of_slots(channel));
     channel->states = std::exchange(states, states + slot_count);
     if (step_mode == StepMode::alternating)
-      *channel->states = {Channel::kFree, {0, static_cast<uint32_t>(channel->slot_size)}};
+      *channel->states = {SlotRing::kFree, {0, static_cast<uint32_t>(channel->slot_size)}};
   }
   auto* grids = reinterpret_cast<kernel::GridState*>(grids_.get());
   for (auto& [rank, peer] : peers_) peer.grids = std::exchange(grids, grids + 2 * slot_count);

@@ -104,22 +104,22 @@ void Plan::require_agreement(const Communicator& comm, const Lists& out, const L
   });
 }
 
-std::vector<kernel::ChannelCopy> Plan::prepare(const Lists& lists, bool sends) {
+std::vector<kernel::PlanCopy> Plan::prepare(const Lists& lists, bool sends) {
   StreamWork& work = channels_->gpu().stream_work();
   std::map<const Layout*, const kernel::Run*> runs{{nullptr, nullptr}};
   const auto upload = [&](auto items) {
     return tables_.emplace_back(work.upload(std::as_bytes(items))).get();
   };
-  std::vector<kernel::ChannelCopy> launches;
+  std::vector<kernel::PlanCopy> launches;
   for (auto next = lists.begin(); next != lists.end();) {
-    kernel::ChannelCopy& op = launches.emplace_back();
+    kernel::PlanCopy& op = launches.emplace_back();
     op.fills = sends;
     op.spins = true;
     std::vector<kernel::StridedSegment> segments;
     size_t total = 0;
     for (; next != lists.end() && op.semaphore_count < kernel::kMostSemaphores; ++next) {
       const ChannelSet::Peer& peer = channels_->peer(next->first);
-      const Channel& channel = sends ? peer.out : peer.in;
+      const SlotRing& channel = sends ? peer.out : peer.in;
       op.semaphores[op.semaphore_count++] = channel.semaphore(0, sends);
       op.grid = peer.grids + (sends ? 1 : 0);
       op.spins = op.spins && peer.may_spin && (total += channel.slot_size) <= kLargestToSpin;
@@ -149,14 +149,14 @@ std::vector<kernel::ChannelCopy> Plan::prepare(const Lists& lists, bool sends) {
 void Plan::start(void* stream) { run(gather_, true, stream); }
 void Plan::finish(void* stream) { run(scatter_, false, stream); }
 
-void Plan::run(const std::vector<kernel::ChannelCopy>& launches, bool starts, void* stream) {
+void Plan::run(const std::vector<kernel::PlanCopy>& launches, bool starts, void* stream) {
   channels_->check();
   if (started_ == starts) {
     throw Error{GPUWIRE_ERR_ARGUMENT,
                 starts ? "the last step has not been finished." : "no step has been started."};
   }
   const TraceRange trace{starts ? "start a plan: " : "finish a plan: ", routes_};
-  for (const kernel::ChannelCopy& launch : launches)
+  for (const kernel::PlanCopy& launch : launches)
     channels_->gpu().stream_work().enqueue(stream, launch);
   started_ = starts;
 }

@@ -26,13 +26,13 @@ class Plan {
   using Lists = std::map<int, std::vector<Checked>>;
 
   static void require_agreement(const Communicator& comm, const Lists& out, const Lists& in);
-  std::vector<kernel::ChannelCopy> prepare(const Lists& lists, bool sends);
-  void run(const std::vector<kernel::ChannelCopy>& launches, bool starts, void* stream);
+  std::vector<kernel::PlanCopy> prepare(const Lists& lists, bool sends);
+  void run(const std::vector<kernel::PlanCopy>& launches, bool starts, void* stream);
 
   std::optional<ChannelSet> channels_;
   std::vector<Owned> tables_;
-  std::vector<kernel::ChannelCopy> gather_;
-  std::vector<kernel::ChannelCopy> scatter_;
+  std::vector<kernel::PlanCopy> gather_;
+  std::vector<kernel::PlanCopy> scatter_;
   std::string routes_;  ///< For profilers.
   bool started_ = false;
 };

@@ -2,8 +2,8 @@
 
 namespace gw {
 
-ProxyConnection::ProxyConnection(PrivateComm& comm, int peer, const Channel& out, const Channel& in,
-                                 Buffer slots)
+ProxyConnection::ProxyConnection(PrivateComm& comm, int peer, const SlotRing& out,
+                                 const SlotRing& in, Buffer slots)
     : comm_{comm}, peer_{peer}, out_{out}, in_{in}, slots_{std::move(slots)} {}
 
 Buffer ProxyConnection::part_of(std::byte* slot, size_t size) const {

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "p2p/private_comm.hpp"
-#include "stream/channel.hpp"
+#include "stream/slot_ring.hpp"
 
 namespace gw {
 
@@ -12,7 +12,8 @@ namespace gw {
 class ProxyConnection {
  public:
   /// `slots` covers the slots of both channels.
-  ProxyConnection(PrivateComm& comm, int peer, const Channel& out, const Channel& in, Buffer slots);
+  ProxyConnection(PrivateComm& comm, int peer, const SlotRing& out, const SlotRing& in,
+                  Buffer slots);
 
   /// True if anything moved. Throws once the peer or the link has failed.
   bool advance();
@@ -32,8 +33,8 @@ class ProxyConnection {
   PrivateComm& comm_;
   int peer_;
   int failure_tag_ = max_tag();
-  const Channel& out_;
-  const Channel& in_;
+  const SlotRing& out_;
+  const SlotRing& in_;
   Buffer slots_;
   uint64_t sent_ = 0;
   uint64_t received_ = 0;

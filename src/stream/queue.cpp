@@ -81,7 +81,7 @@ void Queue::enqueue_part(const Part& part, void* stream) {
   const gpuwire_transfer& transfer = *part.transfer;
   const bool sends = is_send(transfer);
   ChannelSet::Peer& peer = channels_->peer(transfer.peer);
-  Channel& channel = sends ? peer.out : peer.in;
+  SlotRing& channel = sends ? peer.out : peer.in;
   const uint64_t use = channel.uses++;
   const size_t size = std::min(channel.slot_size, transfer.size - part.offset);
   std::byte* own = pointer_to(address_of(transfer.buffer) + part.offset);
@@ -93,7 +93,7 @@ void Queue::enqueue_part(const Part& part, void* stream) {
     trace.begin(cat(sends ? "queue a send to rank " : "queue a receive from rank ", transfer.peer,
                     ", ", size, " bytes: ", peer.route.text()));
   }
-  kernel::ChannelCopy op{};
+  kernel::PlanCopy op{};
   op.fills = sends;
   op.grid = peer.grids + use % kSlots + (sends ? kSlots : 0);
   op.semaphores[op.semaphore_count++] = channel.semaphore(use, sends);

@@ -2,7 +2,7 @@
 #include <span>
 #include <string_view>
 
-#include "device/kernels/channel_copy.hpp"
+#include "device/kernels/plan_copy.hpp"
 #include "device/kernels/reduce.hpp"
 #include "doubles/gpu/machine.hpp"
 
@@ -67,9 +67,9 @@ CUresult launch(CUstream stream, unsigned blocks, const void* arguments) {
                  });
 }
 
-CUresult launch_channel_copy(CUstream stream, unsigned blocks, const void* arguments) {
+CUresult launch_plan_copy(CUstream stream, unsigned blocks, const void* arguments) {
   return enqueue(
-      stream, [blocks, op = *static_cast<const ChannelCopy*>(arguments)](CUcontext context) {
+      stream, [blocks, op = *static_cast<const PlanCopy*>(arguments)](CUcontext context) {
         const auto word = [&](const Semaphore& semaphore) -> auto& {
           return word_at(reinterpret_cast<CUdeviceptr>(semaphore.word), context);
         };
@@ -113,7 +113,7 @@ CUresult launch_reduce(CUstream stream, unsigned, const void* arguments) {
 }
 
 std::array functions{CUfunc_st{"gpuwire_reduce", launch_reduce},
-                     CUfunc_st{"gpuwire_channel_copy", launch_channel_copy},
+                     CUfunc_st{"gpuwire_plan_copy", launch_plan_copy},
                      CUfunc_st{"gpuwire_copy_one", launch<CopyOne>},
 
                      CUfunc_st{"gpuwire_copy_many", launch<CopyMany>},

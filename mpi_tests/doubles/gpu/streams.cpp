@@ -6,7 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "device/kernels/channel_copy.hpp"
+#include "device/kernels/plan_copy.hpp"
 #include "doubles/gpu/machine.hpp"
 
 namespace emulated {

@@ -1,7 +1,7 @@
 // Entry points of the kernels. The library embeds them and loads them through the driver.
 #include <cuda/atomic>
 
-#include "device/kernels/channel_copy.hpp"
+#include "device/kernels/plan_copy.hpp"
 #include "device/kernels/reduce.hpp"
 
 namespace gw::kernel {
@@ -32,7 +32,7 @@ __device__ void raise(const CompletionFlag& completion) {
 }
 
 /// Reads of one word in host memory are serialized, so one block polls and tells the others.
-__device__ void await_semaphores(const ChannelCopy& op) {
+__device__ void await_semaphores(const PlanCopy& op) {
   const cuda::atomic_ref<uint32_t, cuda::thread_scope_device> ready{op.grid->semaphores_ready};
   // Kernels for later uses of the slot may be waiting too, on other streams.
   const uint32_t this_use = 2 * op.semaphores[0].value + 1;
@@ -70,7 +70,7 @@ GW_KERNEL(gpuwire_strided_one, StridedOne)
 GW_KERNEL(gpuwire_strided_many, StridedMany)
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-    gpuwire_channel_copy(const __grid_constant__ ChannelCopy op) {
+    gpuwire_plan_copy(const __grid_constant__ PlanCopy op) {
   if (op.spins) await_semaphores(op);
   // The last thread is the one least likely to have bytes to move.
   if (blockIdx.x == 0 && threadIdx.x == kThreads - 1) handle_header(op);

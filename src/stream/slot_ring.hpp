@@ -5,7 +5,7 @@
 #include <atomic>
 
 #include "base/units.hpp"
-#include "device/kernels/channel_copy.hpp"
+#include "device/kernels/plan_copy.hpp"
 
 namespace gw {
 
@@ -19,7 +19,7 @@ enum class StepMode : uint8_t {
   alternating,  ///< The word has two values, so the same work can be replayed by a graph.
 };
 
-struct Channel {
+struct SlotRing {
   static constexpr uint32_t kFree = 1;
   static constexpr uint32_t kFull = 2;
 

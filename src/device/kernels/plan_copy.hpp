@@ -33,7 +33,7 @@ struct GridState {
   uint32_t semaphores_ready;
 };
 
-struct ChannelCopy {
+struct PlanCopy {
   GridState* grid;
   const StridedSegment* table;  ///< Null if there is at most one segment, which is then `only`.
   uint32_t segment_count;
@@ -51,7 +51,7 @@ struct ChannelCopy {
 };
 
 /// Each block takes every `blocks`-th tile.
-GW_DEVICE void work(const ChannelCopy& op, const StridedSegment* table, Thread thread,
+GW_DEVICE void work(const PlanCopy& op, const StridedSegment* table, Thread thread,
                     unsigned blocks) {
   for (unsigned tile = thread.block; tile < op.tiles; tile += blocks) {
     unsigned low = 0;
@@ -68,7 +68,7 @@ GW_DEVICE void work(const ChannelCopy& op, const StridedSegment* table, Thread t
 }
 
 /// For one thread, once the semaphores are ready.
-GW_DEVICE void handle_header(const ChannelCopy& op) {
+GW_DEVICE void handle_header(const PlanCopy& op) {
   if (op.header == nullptr) return;
   if (op.fills) {
     *op.header = op.expected;
