@@ -29,7 +29,8 @@ function(gpuwire_embed_kernels target symbol source)
   find_program(GPUWIRE_BIN2C bin2c HINTS ${tools} REQUIRED)
   add_custom_command(OUTPUT ${image}.c
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -O3 --fatbin -Wno-deprecated-gpu-targets
-            ${flags} -I${PROJECT_SOURCE_DIR}/src -MD -MF ${image}.d -MT ${image}.c
+            ${flags} -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
+            -MD -MF ${image}.d -MT ${image}.c
             -o ${image}.fatbin ${CMAKE_CURRENT_SOURCE_DIR}/${source}
     COMMAND ${GPUWIRE_BIN2C} --const --type longlong --name ${symbol} ${image}.fatbin > ${image}.c
     DEPENDS ${source}

@@ -72,5 +72,32 @@ class Reducer {
   detail::Owner<gpuwire_reducer_s, gpuwire_reducer_destroy> handle_;
 };
 
+/// Construction and destruction are collective. Must not outlive the context or the buffer.
+class Channel {
+ public:
+  Channel(const Context& context, const std::vector<int>& peers, void* buffer, size_t size)
+      : handle_{detail::get<gpuwire_channel>(gpuwire_channel_create, context.get(), peers.size(),
+                                             peers.data(), buffer, size)} {}
+
+  gpuwire_channel get() const noexcept { return handle_.get(); }
+  void put(int peer, size_t to, size_t from, size_t size, gpuwire_stream stream) const {
+    detail::check(gpuwire_channel_put(get(), peer, to, from, size, stream));
+  }
+  void put_signal(int peer, size_t to, size_t from, size_t size, gpuwire_stream stream) const {
+    detail::check(gpuwire_channel_put_signal(get(), peer, to, from, size, stream));
+  }
+  void wait(int peer, size_t count, gpuwire_stream stream) const {
+    detail::check(gpuwire_channel_wait(get(), peer, count, stream));
+  }
+  gpuwire_device_channel device(int peer) const {
+    return detail::get<gpuwire_device_channel>(gpuwire_channel_device, get(), peer);
+  }
+  void check() const { detail::check(gpuwire_channel_check(get())); }
+  Route route(int peer) const { return detail::get<Route>(gpuwire_channel_route, get(), peer); }
+
+ private:
+  detail::Owner<gpuwire_channel_s, gpuwire_channel_destroy> handle_;
+};
+
 }  // namespace gpuwire
 #endif

@@ -1,6 +1,7 @@
-// Queues, plans and reducers.
+// Queues, plans, reducers and channels.
 #include "api/call.hpp"
 #include "collective/reducer.hpp"
+#include "stream/channel.hpp"
 #include "stream/halo.hpp"
 #include "stream/plan.hpp"
 #include "stream/queue.hpp"
@@ -19,6 +20,7 @@ struct Handle {
 struct gpuwire_queue_s : gw::Handle<gw::Queue> {};
 struct gpuwire_plan_s : gw::Handle<gw::Plan> {};
 struct gpuwire_reducer_s : gw::Handle<gw::Reducer> {};
+struct gpuwire_channel_s : gw::Handle<gw::Channel> {};
 
 namespace gw {
 namespace {
@@ -29,12 +31,12 @@ std::shared_ptr<T> object_of(Handle<T>* handle) {
   throw Error{GPUWIRE_ERR_ARGUMENT, "its context has been closed."};
 }
 
-template <class T, class Opaque, class Argument>
-void create(gpuwire_context context, Opaque** result, const Argument& argument) {
+template <class T, class Opaque, class... Arguments>
+void create(gpuwire_context context, Opaque** result, const Arguments&... arguments) {
   required(result, "handle") = nullptr;
   Context& state = open_context(context);
   if (!state.proxy) state.proxy.emplace();
-  auto object = std::make_shared<T>(state.session, *state.proxy, argument);
+  auto object = std::make_shared<T>(state.session, *state.proxy, arguments...);
   state.channel_sets.emplace_back(object, &object->channels());
   *result = new Opaque{{context, object}};
 }
@@ -160,4 +162,46 @@ gpuwire_result gpuwire_reducer_allreduce(gpuwire_reducer reducer, const void* in
 
 gpuwire_result gpuwire_reducer_check(gpuwire_reducer reducer) {
   return guarded(__func__, [&] { object_of(reducer)->channels().check(); });
+}
+
+gpuwire_result gpuwire_channel_create(gpuwire_context context, size_t count, const int* peers,
+                                      void* buffer, size_t size, gpuwire_channel* channel) {
+  return guarded(__func__,
+                 [&] { create<Channel>(context, channel, list_of(peers, count), buffer, size); });
+}
+
+gpuwire_result gpuwire_channel_destroy(gpuwire_channel channel) {
+  return guarded(__func__, [&] { destroy(channel); });
+}
+
+gpuwire_result gpuwire_channel_put(gpuwire_channel channel, int peer, size_t to, size_t from,
+                                   size_t size, gpuwire_stream stream) {
+  return guarded(__func__, [&] { object_of(channel)->put(peer, {to, from, size, 0}, stream); });
+}
+
+gpuwire_result gpuwire_channel_put_signal(gpuwire_channel channel, int peer, size_t to, size_t from,
+                                          size_t size, gpuwire_stream stream) {
+  return guarded(__func__, [&] {
+    object_of(channel)->put(peer, {to, from, size, kernel::abi::kSignal}, stream);
+  });
+}
+
+gpuwire_result gpuwire_channel_wait(gpuwire_channel channel, int peer, size_t count,
+                                    gpuwire_stream stream) {
+  return guarded(__func__, [&] { object_of(channel)->wait(peer, count, stream); });
+}
+
+gpuwire_result gpuwire_channel_device(gpuwire_channel channel, int peer,
+                                      gpuwire_device_channel* device) {
+  return guarded(__func__, [&] { required(device, "device") = object_of(channel)->device(peer); });
+}
+
+gpuwire_result gpuwire_channel_check(gpuwire_channel channel) {
+  return guarded(__func__, [&] { object_of(channel)->channels().check(); });
+}
+
+gpuwire_result gpuwire_channel_route(gpuwire_channel channel, int peer, gpuwire_route* route) {
+  return guarded(__func__, [&] {
+    required(route, "route") = object_of(channel)->channels().peer(peer).route.described();
+  });
 }

@@ -18,7 +18,10 @@ std::vector<std::pair<std::string, uint64_t>> Counters::named() const {
                                                     {"gpu_memory", process.gpu_memory},
                                                     {"cached_ranges", process.cached_ranges},
                                                     {"peer_mappings", process.peer_mappings},
-                                                    {"queue_pairs", queue_pairs}};
+                                                    {"queue_pairs", queue_pairs},
+                                                    {"stream_calls", streams.calls},
+                                                    {"stream_bytes", streams.sent_bytes},
+                                                    {"proxy_puts", streams.proxy_puts}};
   for (size_t path = 0; path < kPathNames.size(); ++path) {
     const std::string name{kPathNames[path]};
     all.emplace_back(name + ".sent_messages", sent[path].messages);
@@ -48,6 +51,11 @@ std::vector<std::string> Counters::report() const {
   if (gpu_collectives.messages > 0) {
     lines.push_back(cat("collectives on the GPU: ", gpu_collectives.messages, " calls, ",
                         gpu_collectives.bytes, " bytes"));
+  }
+  if (streams.calls + streams.proxy_puts > 0) {
+    lines.push_back(cat("on streams: ", streams.calls.load(), " calls sent ",
+                        streams.sent_bytes.load(), " bytes; the proxy thread made ",
+                        streams.proxy_puts.load(), " puts"));
   }
   for (const auto& [name, calls] : staged_calls) {
     lines.push_back(cat("staged through the host: ", calls.messages, " calls, ", calls.bytes,

@@ -36,6 +36,18 @@ struct ProcessCounters {
   std::atomic<uint64_t> peer_mappings{0};
 };
 
+/// For calls that queue work on streams, which take no lock, and for the proxy thread.
+struct StreamCounters {
+  std::atomic<uint64_t> calls{0};
+  std::atomic<uint64_t> sent_bytes{0};
+  std::atomic<uint64_t> proxy_puts{0};
+
+  void add_call(size_t sent) {
+    calls.fetch_add(1, std::memory_order_relaxed);
+    sent_bytes.fetch_add(sent, std::memory_order_relaxed);
+  }
+};
+
 /// For one worker.
 struct Counters {
   ProcessCounters& process;
@@ -47,6 +59,7 @@ struct Counters {
   Traffic gpu_collectives{};  ///< Collectives that ran on GPU memory, and their output.
   uint64_t staged_bytes = 0;  ///< Payload that passed through our host buffers.
   uint64_t queue_pairs = 0;   ///< Held now.
+  StreamCounters streams{};
 
   std::vector<std::pair<std::string, uint64_t>> named() const;
   /// Throws, and lists the names, if there is no such counter.

@@ -30,6 +30,7 @@ std::string failure_text(CUresult result, const char* call) {
 Driver::Driver() {
   const SharedLibrary library{"libcuda.so.1"};
   GW_CUDA_FUNCTIONS(GW_BIND_FUNCTION)
+  GW_BIND_FUNCTION(cuStreamGetCaptureInfo_v2)
   library.bind_if_present(cuCtxSetFlags, "cuCtxSetFlags");
   library.bind_if_present(cuCtxRecordEvent, "cuCtxRecordEvent");
 }

@@ -24,7 +24,8 @@
   X(cuDeviceGetPCIBusId) X(cuMemGetHandleForAddressRange) X(cuFlushGPUDirectRDMAWrites)           \
   X(cuCtxGetFlags) X(cuStreamWaitValue32) X(cuStreamIsCapturing) X(cuDevicePrimaryCtxGetState)    \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventQuery) X(cuGraphCreate) X(cuGraphDestroy)           \
-  X(cuGraphDebugDotPrint) X(cuEventRecord) X(cuDeviceGetP2PAttribute)
+  X(cuGraphDebugDotPrint) X(cuEventRecord) X(cuDeviceGetP2PAttribute) X(cuLaunchKernelEx)         \
+  X(cuFuncGetAttribute)
 // clang-format on
 
 namespace gw {
@@ -34,6 +35,9 @@ struct Driver {
   GW_CUDA_FUNCTIONS(GW_DECLARE_FUNCTION)
   CUresult (*cuCtxSetFlags)(unsigned) = nullptr;               ///< From CUDA 12.1.
   CUresult (*cuCtxRecordEvent)(CUcontext, CUevent) = nullptr;  ///< From CUDA 12.5.
+  /// The form that every driver from CUDA 12.0 has, and that CUDA 13's header no longer declares.
+  CUresult (*cuStreamGetCaptureInfo_v2)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                        const CUgraphNode**, size_t*) = nullptr;
 };
 
 /// Null on a machine without the driver. Loading it does not initialize CUDA.

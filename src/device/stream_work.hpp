@@ -3,9 +3,15 @@
 #include <span>
 
 #include "device/gpu.hpp"
-#include "device/kernels/plan_copy.hpp"
+#include "device/kernels/stream_ops.hpp"
 
 namespace gw {
+
+/// One of the program's streams, at the time of a call.
+struct UserStream {
+  void* handle = nullptr;
+  std::optional<uint64_t> capture;  ///< Unique to the graph that is being captured.
+};
 
 /// Work that goes on the program's own streams. Any thread may call, without the worker's lock:
 /// a full launch queue blocks the caller, and nothing that would drain it may wait for that.
@@ -13,16 +19,21 @@ class StreamWork {
  public:
   virtual ~StreamWork() = default;
 
-  /// A kernel that spins is quickest, but holds some of the GPU meanwhile.
-  virtual void enqueue(void* stream, const kernel::PlanCopy& op) = 0;
-  /// The same for one semaphore and one contiguous copy, by a copy engine.
-  virtual void enqueue(void* stream, const kernel::PlanCopy& op, const Copy& copy) = 0;
-  virtual void enqueue(void* stream, const kernel::Reduce& reduce) = 0;
-  virtual void wait_for(void* stream, const kernel::Semaphore& semaphore) = 0;
-  virtual void store(void* stream, uint32_t* word, uint32_t value) = 0;
-  virtual bool is_capturing(void* stream) = 0;
-  /// A copy in GPU memory, in place by the time that this returns.
-  virtual Owned upload(std::span<const std::byte> bytes) = 0;
+  virtual UserStream inspect(void* stream) = 0;
+  virtual void launch(const UserStream& stream, uint32_t blocks, const kernel::SlotCopy& op) = 0;
+  virtual void launch(const UserStream& stream, uint32_t blocks, const kernel::PlanCopy& op) = 0;
+  virtual void launch(const UserStream& stream, uint32_t blocks, const kernel::ChannelOp& op) = 0;
+  virtual void launch(const UserStream& stream, uint32_t blocks, const kernel::Allreduce& op) = 0;
+  virtual void launch(const UserStream& stream, uint32_t blocks, const kernel::Reduce& op) = 0;
+  /// By a copy engine.
+  virtual void copy(const UserStream& stream, std::byte* to, const std::byte* from,
+                    size_t size) = 0;
+  /// Slower than a kernel that spins, but it holds none of the GPU meanwhile.
+  virtual void wait_for(const UserStream& stream, const kernel::Condition& condition) = 0;
+  virtual void store(const UserStream& stream, uint32_t* word, uint32_t value) = 0;
+
+  /// A copy in new GPU memory, in place by the time that this returns. `spare` bytes follow it.
+  virtual Owned upload(std::span<const std::byte> bytes, size_t spare = 0) = 0;
   /// Waits for all the streams of the context.
   virtual void synchronize() = 0;
 };

@@ -15,6 +15,7 @@ struct MemParams {
   Gpu* gpu = nullptr;                    ///< The GPU that holds the range, or that it serves.
   const SegmentName* segment = nullptr;  ///< Set if the range is shared memory.
   bool all_rails = false;  ///< Register with every HCA that may serve it now, and with none later.
+  bool ordered = false;    ///< A write into the range must not pass earlier writes of its HCA.
 };
 
 /// A registered range. Destroying it undoes the registration.

@@ -32,7 +32,7 @@ Pooled<Send> Matcher::send(const Buffer& buffer, Peer& peer, const Address& to, 
   // A plain message must leave inside its call. That suits the first of a burst, whose copy needs
   // no kernel; the rest are quicker behind envelopes, where one kernel copies them all.
   const bool first = !std::exchange(worker.in_burst, true);
-  const SendOptions options{mode >= SendMode::synchronous, mode == SendMode::revocable, &to,
+  const SendOptions options{mode == SendMode::synchronous, false, &to,
                             mode == SendMode::blocking || (first && !buffer.layout)};
   auto send =
       worker.make<Send>(dispatcher_.selector(), worker, buffer, peer, to.rank, to.tag, options);

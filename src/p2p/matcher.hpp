@@ -8,7 +8,7 @@
 
 namespace gw {
 
-enum class SendMode : uint8_t { blocking, nonblocking, synchronous, revocable };
+enum class SendMode : uint8_t { blocking, nonblocking, synchronous };
 
 /// The line of a stall report for a receive of `size` bytes.
 std::string unmatched_text(const Address& from, size_t size);
@@ -23,7 +23,7 @@ class Matcher final : private Worker::Client {
   ProbedMessages& probed() { return probed_; }
   uint64_t magic() const { return magic_; }
 
-  /// `to` must be valid, and lead to `peer`. `revocable` is synchronous too. After a non-blocking
+  /// `to` must be valid, and lead to `peer`. After a non-blocking
   /// send, call keep_order() before the program can send again.
   Pooled<Send> send(const Buffer& buffer, Peer& peer, const Address& to, SendMode mode);
   /// Waits, without the lock, until no later message can overtake this one.

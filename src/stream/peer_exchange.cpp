@@ -7,7 +7,7 @@ constexpr size_t kReadSize = 256;
 
 struct Offer {
   uint64_t address = 0;  ///< 0 if there is nothing to read.
-  std::array<std::byte, 64> key{};
+  PackedKey key{};
 };
 
 struct Read {
@@ -18,24 +18,42 @@ struct Read {
 
 }  // namespace
 
-void try_reads(Worker& worker, Proxy& proxy, Worker& network, MPI_Comm comm, const Local& memory,
-               std::map<int, bool>& reached) {
-  Transport& transport = network.transports.network();
+PackedKey packed_key(const MemHandle& handle) {
+  const std::vector<std::byte> bytes = handle.pack();
+  PackedKey key{};
+  std::copy_n(bytes.begin(), std::min(bytes.size(), key.size()), key.begin());
+  return key;
+}
+
+void PeerExchange::await(const std::function<bool()>& done) const {
+  poll_until(worker_, [&] {
+    const auto held = proxy_.lock();
+    proxy_.poll_all();
+    return done();
+  });
+}
+
+void PeerExchange::barrier() const {
+  MPI_Request everyone = MPI_REQUEST_NULL;
+  GW_MPI(Ibarrier, comm_, &everyone);
+  await([&] { return test_request(everyone); });
+}
+
+void PeerExchange::try_reads(Transport& transport, const Local& memory,
+                             std::map<int, bool>& reached) const {
   Offer own;
   if (memory.handle != nullptr && transport.caps().get) {
-    const std::vector<std::byte> key = memory.handle->pack();
-    std::copy_n(key.begin(), std::min(key.size(), own.key.size()), own.key.begin());
+    own.key = packed_key(*memory.handle);
     own.address = memory.range.begin() + kReadSize;
   }
   std::map<int, Offer> offers;
   for (const auto& entry : reached) offers[entry.first] = own;
-  offers = swap_with_peers(offers, comm);
+  offers = swap(offers);
 
   std::list<Read> reads;
   for (const auto& entry : offers) {
     if (own.address == 0 || entry.second.address == 0) continue;
-    const auto held = proxy.lock();
-    const WorkerLock lock{network};
+    const auto held = proxy_.lock();
     Read& read = reads.emplace_back();
     read.rank = entry.first;
     const auto refusal = error_of([&] {
@@ -46,18 +64,14 @@ void try_reads(Worker& worker, Proxy& proxy, Worker& network, MPI_Comm comm, con
     });
     if (refusal) reads.pop_back();
   }
-  poll_until(worker, [&] {
-    const auto held = proxy.lock();
-    const WorkerLock lock{network};
-    network.poll(Clock::now());
+  await([&] {
     std::erase_if(reads, [&](const Read& read) {
       bool& done = reached[read.rank];
       return error_of([&] { done = read.completion.done(); }) || done;
     });
     return reads.empty();
   });
-  for (const auto& [rank, theirs] : swap_with_peers(reached, comm))
-    reached[rank] = reached[rank] && theirs;
+  for (const auto& [rank, theirs] : swap(reached)) reached[rank] = reached[rank] && theirs;
 }
 
 }  // namespace gw

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "layout/datatype.hpp"
-#include "stream/queue.hpp"
 
 namespace gw {
 namespace {
@@ -46,7 +45,7 @@ Plan::Plan(Session& session, Proxy& proxy,
     }
   });
   require_agreement(comm, out, in);
-  channels_.emplace(session, proxy, gpu, StepMode::alternating, 1, sizes);
+  channels_.emplace(session, proxy, gpu, ChannelSet::Params{"plan", SlotUse::plan, sizes});
   for (const auto& entry : sizes) {
     const std::string route = channels_->peer(entry.first).route.text();
     if (routes_.find(route) == std::string::npos) routes_ += (routes_.empty() ? "" : ", ") + route;
@@ -104,26 +103,29 @@ void Plan::require_agreement(const Communicator& comm, const Lists& out, const L
   });
 }
 
-std::vector<kernel::PlanCopy> Plan::prepare(const Lists& lists, bool sends) {
+Plan::Launches Plan::prepare(const Lists& lists, bool sends) {
   StreamWork& work = channels_->gpu().stream_work();
   std::map<const Layout*, const kernel::Run*> runs{{nullptr, nullptr}};
   const auto upload = [&](auto items) {
     return tables_.emplace_back(work.upload(std::as_bytes(items))).get();
   };
-  std::vector<kernel::PlanCopy> launches;
+  Launches launches;
   for (auto next = lists.begin(); next != lists.end();) {
     kernel::PlanCopy& op = launches.emplace_back();
+    op.status = &channels_->status();
     op.fills = sends;
     op.spins = true;
     std::vector<kernel::StridedSegment> segments;
+    std::vector<kernel::StridedSegment> odd_steps;
     size_t total = 0;
-    for (; next != lists.end() && op.semaphore_count < kernel::kMostSemaphores; ++next) {
+    for (; next != lists.end() && op.peer_count < kernel::kMostPlanPeers; ++next) {
       const ChannelSet::Peer& peer = channels_->peer(next->first);
-      const SlotRing& channel = sends ? peer.out : peer.in;
-      op.semaphores[op.semaphore_count++] = channel.semaphore(0, sends);
-      op.grid = peer.grids + (sends ? 1 : 0);
-      op.spins = op.spins && peer.may_spin && (total += channel.slot_size) <= kLargestToSpin;
-      std::byte* packed = channel.slots;
+      const SlotRing& ring = sends ? peer.out : peer.in;
+      op.lone_slots |= ring.slot_count == 1 ? 1U << op.peer_count : 0;
+      op.peers[op.peer_count++] = {&ring.words->value, &peer.host_words->waiting};
+      op.spins =
+          op.spins && peer.may_spin && !peer.remote && (total += ring.slot_size) <= kLargestToSpin;
+      std::byte* packed = ring.slots;
       for (const auto& [number, buffer] : next->second) {
         if (buffer.range.size == 0) continue;
         const auto [own, strided] = buffer.at(0, sends);
@@ -136,29 +138,54 @@ std::vector<kernel::PlanCopy> Plan::prepare(const Lists& lists, bool sends) {
                                            runs[strided.layout]);
         segment.first_block = std::exchange(op.tiles, op.tiles + tiles);
         segments.push_back(segment);
+        // In a contiguous piece that is sent, the slot takes the place of the strided end.
+        kernel::StridedSegment& odd = odd_steps.emplace_back(segment);
+        if (odd.packed == packed) {
+          odd.packed += ring.offset_of(1);
+        } else {
+          odd.origin += ring.offset_of(1);
+        }
         packed += round_up(buffer.range.size, kPieceAlignment);
+        sent_bytes_ += sends ? buffer.range.size : 0;
       }
     }
     op.segment_count = static_cast<uint32_t>(segments.size());
+    segments.insert(segments.end(), odd_steps.begin(), odd_steps.end());
     if (!segments.empty())
       op.table = reinterpret_cast<const kernel::StridedSegment*>(upload(std::span{segments}));
+    const std::array<kernel::PlanState, 1> state{};
+    op.state = reinterpret_cast<kernel::PlanState*>(upload(std::span{state}));
   }
   return launches;
 }
 
-void Plan::start(void* stream) { run(gather_, true, stream); }
-void Plan::finish(void* stream) { run(scatter_, false, stream); }
-
-void Plan::run(const std::vector<kernel::PlanCopy>& launches, bool starts, void* stream) {
+void Plan::start(void* stream) {
   channels_->check();
-  if (started_ == starts) {
-    throw Error{GPUWIRE_ERR_ARGUMENT,
-                starts ? "the last step has not been finished." : "no step has been started."};
+  if (in_flight_ == 2)
+    throw Error{GPUWIRE_ERR_ARGUMENT, "two steps have not been finished. Finish one first."};
+  const TraceRange trace{"start a plan: ", routes_};
+  run(gather_, stream);
+  channels_->counters().add_call(sent_bytes_);
+  ++in_flight_;
+}
+
+void Plan::finish(void* stream) {
+  channels_->check();
+  if (in_flight_ == 0) throw Error{GPUWIRE_ERR_ARGUMENT, "no step has been started."};
+  const TraceRange trace{"finish a plan: ", routes_};
+  run(scatter_, stream);
+  channels_->counters().add_call(0);
+  --in_flight_;
+}
+
+void Plan::run(const Launches& launches, void* stream) {
+  StreamWork& work = channels_->gpu().stream_work();
+  const UserStream target = work.inspect(stream);
+  for (const kernel::PlanCopy& op : launches) {
+    for (uint32_t i = 0; !op.spins && i < op.peer_count; ++i)
+      channels_->wait_for(target, kernel::condition_of(op, i), op.peers[i].waiting, op.fills);
+    work.launch(target, std::clamp(op.tiles, 1U, kernel::kMostSpinning * (op.spins ? 1 : 2)), op);
   }
-  const TraceRange trace{starts ? "start a plan: " : "finish a plan: ", routes_};
-  for (const kernel::PlanCopy& launch : launches)
-    channels_->gpu().stream_work().enqueue(stream, launch);
-  started_ = starts;
 }
 
 }  // namespace gw

@@ -24,17 +24,19 @@ class Plan {
   };
   /// The pieces of one direction, by peer.
   using Lists = std::map<int, std::vector<Checked>>;
+  using Launches = std::vector<kernel::PlanCopy>;
 
   static void require_agreement(const Communicator& comm, const Lists& out, const Lists& in);
-  std::vector<kernel::PlanCopy> prepare(const Lists& lists, bool sends);
-  void run(const std::vector<kernel::PlanCopy>& launches, bool starts, void* stream);
+  Launches prepare(const Lists& lists, bool sends);
+  void run(const Launches& launches, void* stream);
 
   std::optional<ChannelSet> channels_;
   std::vector<Owned> tables_;
-  std::vector<kernel::PlanCopy> gather_;
-  std::vector<kernel::PlanCopy> scatter_;
+  Launches gather_;
+  Launches scatter_;
   std::string routes_;  ///< For profilers.
-  bool started_ = false;
+  size_t sent_bytes_ = 0;
+  unsigned in_flight_ = 0;
 };
 
 }  // namespace gw

@@ -27,16 +27,43 @@ void Proxy::close() {
   if (network_) network_->close(false);
 }
 
+std::shared_ptr<const SignalId> Proxy::reserve_signals(SignalId count) {
+  auto free =
+      std::find_if(signals_.begin(), signals_.end(), [](const auto& s) { return s.expired(); });
+  if (free == signals_.end()) free = signals_.emplace(free);
+  auto first =
+      std::make_shared<const SignalId>(static_cast<SignalId>(free - signals_.begin()) * count);
+  *free = first;
+  return first;
+}
+
+void Proxy::poll_all() {
+  if (!network_) return;
+  const WorkerLock lock{network_->worker};
+  network_->worker.poll(Clock::now());
+  network_->worker.check_health();
+}
+
+void Proxy::poll_transports(Clock::time_point now) {
+  Transports& transports = network_->worker.transports;
+  if (uses_mpi_) transports.mpi()->progress(now);
+  if (transports.network_id() == TransportId::mpi) return;
+  transports.network().submit();
+  transports.network().progress(now);
+}
+
 bool Proxy::poll(Clock::time_point now) {
   const std::lock_guard held{mutex_};
   // Under a worker's lock, our MPI calls do not poll the other workers, which may call CUDA.
   std::optional<WorkerLock> lock;
-  if (network_) lock.emplace(network_->worker);
+  if (uses_mpi_) lock.emplace(network_->worker);
+  if (network_) network_->worker.am().defer(true);
   bool has_work = false;
   for (ProxyOp* op : ops_) has_work = op->progress(now) || has_work;
   if (!network_) return has_work;
-  network_->worker.poll(now);
-  return has_work || network_->worker.receives() > 0;
+  if (!broken_) broken_ = error_of([&] { poll_transports(now); });
+  network_->worker.am().defer(false);
+  return has_work;
 }
 
 void Proxy::run(const std::stop_token& stop) {

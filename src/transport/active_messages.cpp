@@ -21,6 +21,8 @@ void ActiveMessages::append(int rank, AmId id, Bytes head, Bytes tail) {
 }
 
 void ActiveMessages::submit() {
+  for (; !deferred_ && !to_repeat_.empty(); to_repeat_.pop_back())
+    repeat(to_repeat_.back().first, to_repeat_.back().second);
   for (; !unsubmitted_.empty(); unsubmitted_.pop_back()) submit(*unsubmitted_.back());
 }
 
@@ -51,6 +53,7 @@ void ActiveMessages::submit(Peer& peer) {
 }
 
 void ActiveMessages::repeat(int peer, Bytes packet) {
+  if (deferred_) return to_repeat_.push_back({peer, {packet.begin(), packet.end()}});
   const auto header = take<PacketHeader>(packet);
   if (open_ && header.sequence != kUnordered)
     fallback_->endpoint(peer).am(bytes_of(header), local_of(packet), nullptr);

@@ -75,8 +75,12 @@ class ActiveMessages {
   /// The same over the fallback.
   template <class Head>
   void send(int peer, AmId id, const Head& head, Bytes tail) {
-    if (open_) send(fallback_->endpoint(peer), id, head, local_of(tail), nullptr);
+    if (!open_) return;
+    if (deferred_) return post(peer, id, head, tail);
+    send(fallback_->endpoint(peer), id, head, local_of(tail), nullptr);
   }
+  /// While this is on, only submit() uses the fallback, and it sends what the others have left.
+  void defer(bool on) { deferred_ = on; }
 
   /// For transports. Sends an ordered packet again, over the fallback, since it may have been lost.
   void repeat(int peer, Bytes packet);
@@ -117,6 +121,8 @@ class ActiveMessages {
   std::vector<std::unique_ptr<Peer>> peers_;
   std::vector<Peer*> unsubmitted_;
   bool open_ = true;
+  bool deferred_ = false;
+  std::vector<std::pair<int, std::vector<std::byte>>> to_repeat_;  ///< By peer.
 };
 
 }  // namespace gw

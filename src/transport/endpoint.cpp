@@ -10,6 +10,9 @@ namespace {
 
 }  // namespace
 
+void Endpoint::put_signal(const Local&, const Remote&, const SignalWord&, Completion&) {
+  refuse("signal words");
+}
 void Endpoint::get(const Local&, const Remote&, Completion&) { refuse("get"); }
 void Endpoint::atomic(const AtomicOp&, const Remote&, Completion&) { refuse("atomics"); }
 void Endpoint::flush(Completion&) { refuse("flush"); }

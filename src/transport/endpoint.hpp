@@ -80,6 +80,12 @@ class Completion {
 using SignalId = uint32_t;
 inline constexpr unsigned kSignalBits = 29;
 
+/// A word that the target polls, in memory that is registered as MemParams::ordered.
+struct SignalWord {
+  Local value;  ///< May be empty.
+  Remote target;
+};
+
 /// On eight aligned bytes.
 struct AtomicOp {
   enum Kind : uint8_t { fetch_add, compare_swap } kind;
@@ -114,10 +120,16 @@ class Endpoint {
   /// True if a message from this GPU can leave without a word from the peer: by am() with
   /// Caps::am_zcopy, or by put() with Caps::early_put. If not, it may start to connect.
   virtual bool is_connected(Gpu* /*gpu*/) { return false; }
+  /// True while a connection that has been started still needs active messages.
+  virtual bool is_connecting() { return false; }
 
   /// The completion frees the source. With a signal, the target learns when the bytes are in place.
   virtual void put(const Local& from, const Remote& to, Completion& completion,
                    std::optional<SignalId> signal) = 0;
+  /// Unless Caps::two_sided: puts the bytes, if any, and then the word, with no CPU at the target.
+  /// The word also follows the earlier calls of this with the same handles and keys.
+  virtual void put_signal(const Local& from, const Remote& to, const SignalWord& word,
+                          Completion& completion);
   /// At the target of a put: completes once the bytes with this signal are in `to`.
   virtual void await_signal(const Local& to, SignalId signal, Completion& completion) = 0;
   /// Gives up waiting for a put that will not start. The completion must still be awaited.

@@ -6,7 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "device/kernels/plan_copy.hpp"
+#include "device/kernels/stream_ops.hpp"
 #include "doubles/gpu/machine.hpp"
 
 namespace emulated {
@@ -256,9 +256,9 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
 CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
                              unsigned flags) {
   ++emulated_gpu_controls.launches;
-  const gw::kernel::Semaphore semaphore{nullptr, value, 0, flags == CU_STREAM_WAIT_VALUE_AND};
+  const gw::kernel::Condition condition{nullptr, value, flags == CU_STREAM_WAIT_VALUE_AND};
   return enqueue(stream,
-                 [=](CUcontext context) { return is_ready(semaphore, word_at(address, context)); });
+                 [=](CUcontext context) { return is_ready(condition, word_at(address, context)); });
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
@@ -271,6 +271,15 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
     return CUDA_SUCCESS;
   };
   return in_context(read_status, DuringCapture::safe);
+}
+
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status,
+                                              cuuint64_t* id, CUgraph*, const CUgraphNode**,
+                                              size_t*) {
+  const CUresult result = cuStreamIsCapturing(stream, status);
+  if (result == CUDA_SUCCESS && *status == CU_STREAM_CAPTURE_STATUS_ACTIVE)
+    *id = stream->capture->number;
+  return result;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {

@@ -26,6 +26,13 @@ bool is_reachable(const Region& region) {
   return !region.on_gpu() || !soft_hca_controls.refuse_gpu_access;
 }
 
+template <class Word>
+void store_word(uint64_t address, const void* from) {
+  Word word = 0;
+  std::memcpy(&word, from, sizeof word);
+  std::atomic_ref{*reinterpret_cast<Word*>(address)} = word;
+}
+
 size_t cost_of(size_t size) { return (size + kBarUnit - 1) / kBarUnit * kBarUnit; }
 
 ibv_mr* add_region(ibv_pd* pd, uint64_t iova, size_t size, unsigned access) {
@@ -75,7 +82,14 @@ void read_memory(const Region& region, uint64_t address, void* into, size_t size
 
 void write_memory(const Region& region, uint64_t address, const void* from, size_t size) {
   if (!region.on_gpu()) {
-    std::memcpy(reinterpret_cast<void*>(address), from, size);
+    // PCIe does not tear an aligned word, so a CPU or a GPU may poll it.
+    if (size == sizeof(uint32_t) && address % size == 0) {
+      store_word<uint32_t>(address, from);
+    } else if (size == sizeof(uint64_t) && address % size == 0) {
+      store_word<uint64_t>(address, from);
+    } else {
+      std::memcpy(reinterpret_cast<void*>(address), from, size);
+    }
     soft_hca_controls.bytes_into_host += size;
   } else if (!is_paced()) {
     if (!soft_hca_controls.lose_gpu_writes) write_gpu(region.gpu, address, from, size);

@@ -1,8 +1,9 @@
 // Entry points of the kernels. The library embeds them and loads them through the driver.
 #include <cuda/atomic>
 
-#include "device/kernels/plan_copy.hpp"
-#include "device/kernels/reduce.hpp"
+#include <gpuwire/device.cuh>
+
+#include "device/kernels/stream_ops.hpp"
 
 namespace gw::kernel {
 namespace {
@@ -31,23 +32,40 @@ __device__ void raise(const CompletionFlag& completion) {
   *static_cast<volatile uint32_t*>(completion.flag) = completion.value;
 }
 
-/// Reads of one word in host memory are serialized, so one block polls and tells the others.
-__device__ void await_semaphores(const PlanCopy& op) {
-  const cuda::atomic_ref<uint32_t, cuda::thread_scope_device> ready{op.grid->semaphores_ready};
-  // Kernels for later uses of the slot may be waiting too, on other streams.
-  const uint32_t this_use = 2 * op.semaphores[0].value + 1;
-  if (blockIdx.x == 0 && threadIdx.x < op.semaphore_count) {
-    const Semaphore& semaphore = op.semaphores[threadIdx.x];
-    const cuda::atomic_ref<uint32_t, cuda::thread_scope_system> word{*semaphore.word};
-    while (!is_ready(semaphore, word.load(cuda::memory_order_acquire))) {
-    }
+using One = gpuwire::device::Thread;
+using Block = gpuwire::device::Block;
+
+/// The kernel may have been launched before the one ahead of it on the stream has ended.
+__device__ void await_stream() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ void release(bool same_gpu) {
+  if (same_gpu) {
+    cuda::atomic_thread_fence(cuda::memory_order_acq_rel, cuda::thread_scope_device);
+  } else {
+    One::fence();
   }
+}
+
+__device__ bool await(const Condition& condition, const abi::Status& status, uint32_t* waiting,
+                      bool fills) {
+  return abi::poll<One>(status, waiting, fills ? abi::kWaitingForRoom : abi::kWaitingForData,
+                        [&] { return is_ready(condition, One::load(condition.word)); });
+}
+
+/// Reads of one word in host memory are serialized, so block 0 polls and then tells the others.
+/// `use` tells this kernel from those that wait for later uses of the slot, on other streams.
+__device__ void follow_first_block(GridState& grid, uint32_t use) {
+  const cuda::atomic_ref<uint32_t, cuda::thread_scope_device> ready{grid.ready};
   while (blockIdx.x != 0 && threadIdx.x == 0 &&
-         ready.load(cuda::memory_order_acquire) != this_use) {
+         ready.load(cuda::memory_order_acquire) != 2 * use + 1) {
   }
   __syncthreads();
   if (blockIdx.x == 0 && threadIdx.x == 0 && gridDim.x > 1)
-    ready.store(this_use, cuda::memory_order_release);
+    ready.store(2 * use + 1, cuda::memory_order_release);
 }
 
 template <class Arguments>
@@ -70,25 +88,93 @@ GW_KERNEL(gpuwire_strided_one, StridedOne)
 GW_KERNEL(gpuwire_strided_many, StridedMany)
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-    gpuwire_plan_copy(const __grid_constant__ PlanCopy op) {
-  if (op.spins) await_semaphores(op);
+    gpuwire_slot_copy(const __grid_constant__ SlotCopy op) {
+  await_stream();
+  const uint64_t use = use_of(op);
+  const Condition condition = condition_of(op, use);
+  GridState& grid = op.state->grids[use % kQueueSlots];
+  if (op.spins && threadIdx.x == 0 && (op.words_on_gpu || blockIdx.x == 0))
+    await(condition, *op.status, op.waiting, op.fills);
+  if (op.spins && !op.words_on_gpu) follow_first_block(grid, condition.value);
+  __syncthreads();
+  std::byte* slot = slot_of(op, use);
   // The last thread is the one least likely to have bytes to move.
-  if (blockIdx.x == 0 && threadIdx.x == kThreads - 1) handle_header(op);
-  // One call on either pointer would crash the compiler of CUDA 12.0.
-  if (op.table != nullptr) {
-    work(op, op.table, {blockIdx.x, threadIdx.x, kThreads}, gridDim.x);
-  } else {
-    for (unsigned tile = blockIdx.x; tile < op.tiles; tile += gridDim.x)
-      work(op.only, {tile, threadIdx.x, kThreads});
-  }
-  if (!is_last(&op.grid->finished_blocks)) return;
-  op.grid->semaphores_ready = 0;
-  if (op.keeps_semaphores) return;
+  if (blockIdx.x == 0 && threadIdx.x == kThreads - 1) handle_header<One>(op, slot, use);
+  if (!op.copies) return;
+  const Segment segment = segment_of(op, slot);
+  for (unsigned tile = blockIdx.x; tile * kTile < segment.size; tile += gridDim.x)
+    work(segment, {tile, threadIdx.x, kThreads});
+  if (!is_last(&grid.finished_blocks)) return;
+  if (gridDim.x > 1 && !op.words_on_gpu) grid.ready = 0;
   // The end that empties a slot only promises that it has read it, and its stores prove that.
-  if (op.fills) cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
-  for (uint32_t i = 0; i < op.semaphore_count; ++i) {
-    *static_cast<volatile uint32_t*>(op.semaphores[i].word) = op.semaphores[i].next;
+  if (op.fills) release(op.same_gpu);
+  One::store(abi::word_of(op.posts, use), condition.value + 1);
+  count_use(op);
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    gpuwire_plan_copy(const __grid_constant__ PlanCopy op) {
+  await_stream();
+  const uint32_t step = op.state->steps;
+  if (op.spins) {
+    if (blockIdx.x == 0 && threadIdx.x < op.peer_count)
+      await(condition_of(op, threadIdx.x), *op.status, op.peers[threadIdx.x].waiting, op.fills);
+    follow_first_block(op.state->grid, 0);
   }
+  work(op, op.table + step % 2 * op.segment_count, {blockIdx.x, threadIdx.x, kThreads}, gridDim.x);
+  if (!is_last(&op.state->grid.finished_blocks)) return;
+  op.state->grid.ready = 0;
+  op.state->steps = step + 1;
+  if (op.fills) release(false);
+  post<One>(op, step);
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    gpuwire_channel_op(const __grid_constant__ ChannelOp op) {
+  await_stream();
+  if (op.signals > 0) {
+    if (op.channel.path == GPUWIRE_DEVICE_PINNED) {
+      gpuwire::device::wait(Block{}, op.channel, op.signals);
+    } else if (threadIdx.x == 0) {
+      gpuwire::device::wait(One{}, op.channel, op.signals);
+    }
+  } else if (op.channel.remote != nullptr) {
+    abi::put_mapped<Block>(op.channel, op.put, blockIdx.x, gridDim.x);
+  } else if (abi::put<Block>(op.channel, op.put)) {
+    gpuwire::device::flush(Block{}, op.channel);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    gpuwire_allreduce_direct(const __grid_constant__ Allreduce op) {
+  await_stream();
+  AllreduceState& state = *op.states[op.own];
+  const Thread thread{blockIdx.x, threadIdx.x, kThreads};
+  const auto call = static_cast<uint32_t>(Block::once([&] {
+    // One load gives both counts, and the last block of a call stores both at once.
+    const auto* both = reinterpret_cast<const uint64_t*>(&state);
+    uint64_t counts = One::load(both);
+    while (op.has_turn && !abi::has_reached(counts >> 32, op.turn)) counts = One::load(both);
+    return counts;
+  }));
+  work(op.publish[call % 2], thread, gridDim.x);
+  __syncthreads();
+  if (const uint32_t place = threadIdx.x; place < op.count && place != op.own) {
+    const uint64_t own = flag_of(op, call);
+    release(op.same_gpu);
+    One::store(&op.states[place]->flags[call % 2][blockIdx.x][op.own], own);
+    uint64_t flag = 0;
+    const bool came = abi::poll<One>(*op.status, op.waiting[place], abi::kWaitingForData, [&] {
+      return (flag = One::load(&state.flags[call % 2][blockIdx.x][place])) >> 32 == own >> 32;
+    });
+    if (came && flag != own) One::store(&op.status->mismatch, op.ranks[place] + 1);
+  }
+  __syncthreads();
+  work(op.combine[call % 2], thread, gridDim.x);
+  if (!is_last(&state.finished_blocks)) return;
+  const uint32_t turn = op.ends_turn ? op.turn + 1 : op.has_turn ? op.turn : state.turn;
+  release(true);
+  One::store(reinterpret_cast<uint64_t*>(&state), uint64_t{turn} << 32 | (call + 1));
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)

@@ -54,6 +54,9 @@ class UcxTransport final : public Transport {
         : owner_{owner}, peer_{peer}, operations_{&owner.pool_} {}
 
     bool is_connected(Gpu*) override { return ep_ != nullptr && peer_ != owner_.rank_; }
+    bool is_connecting() override {
+      return introduced_ && ep_ == nullptr && !error_ && !no_endpoint_;
+    }
 
     /// Both ends make an endpoint, so that both hear of a dead link.
     void connect(Bytes address) {

@@ -90,8 +90,11 @@ class Chooser {
     if (own.down ||
         (connection == nullptr && ((pair.crosses() && !may_cross_) || wireup_.has_failed(pair))))
       return false;
-    const auto [answer, rkey] = rkey_on(theirs);
+    auto [answer, rkey] = rkey_on(request_.key, theirs);
     if (answer == PeerKey::Answer::refused) return false;
+    const auto [word_answer, word_rkey] = rkey_on(request_.word_key, theirs);
+    if (word_answer == PeerKey::Answer::refused) return false;
+    if (word_answer != PeerKey::Answer::given) answer = word_answer;
     uint32_t lkey = 0;
     if (answer == PeerKey::Answer::given) {
       if (request_.handle != nullptr && error_of([&] { lkey = request_.handle->on(own).lkey; }))
@@ -99,18 +102,19 @@ class Chooser {
       if (connection == nullptr && (connection = wireup_.connect(pair)) == nullptr) return false;
     }
     if (answer == PeerKey::Answer::given && connection->is_open()) {
-      lanes_.open[lanes_.count++] = {connection, lkey, rkey};
+      lanes_.open[lanes_.count++] = {connection, lkey, rkey, word_rkey};
     } else {
       ++lanes_.awaited;
     }
     return true;
   }
 
-  std::pair<PeerKey::Answer, uint32_t> rkey_on(uint8_t rail) {
-    const std::shared_ptr<PeerKey>& key = request_.key;
+  std::pair<PeerKey::Answer, uint32_t> rkey_on(const std::shared_ptr<PeerKey>& key, uint8_t rail) {
     if (key == nullptr) return {PeerKey::Answer::given, 0};
-    if (const auto place = std::find(keyed_.begin(), keyed_.end(), rail); place != keyed_.end())
-      return {PeerKey::Answer::given, key->packed.rkeys[place - keyed_.begin()]};
+    const size_t count = request_.first_remote_rail_only ? 1 : key->packed.count;
+    for (size_t i = 0; i < count; ++i) {
+      if (key->packed.rails[i] == rail) return {PeerKey::Answer::given, key->packed.rkeys[i]};
+    }
     if (request_.first_remote_rail_only) return {PeerKey::Answer::refused, 0};
     const auto [entry, is_new] = key->asked.try_emplace(rail, PeerKey::Answer::awaited, 0);
     if (is_new) wireup_.ask_for_rkey(request_.peer, key, rail);

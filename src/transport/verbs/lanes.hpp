@@ -10,6 +10,7 @@ struct Lane {
   Connection* connection;
   uint32_t lkey;
   uint32_t rkey;
+  uint32_t word_rkey;
 };
 
 struct Lanes {
@@ -25,6 +26,7 @@ struct LaneRequest {
   const std::shared_ptr<PeerKey>& key;  ///< Null if any rail of the peer will do.
   size_t most = 1;
   bool first_remote_rail_only = false;
+  std::shared_ptr<PeerKey> word_key{};  ///< Of a signal word that the lanes must reach too.
 };
 
 /// Takes the rails that are nearest to the two buffers, or else the best single pair that is left.

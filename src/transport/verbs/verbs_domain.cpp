@@ -16,9 +16,10 @@ int Rail::remote_access() const {
 }
 
 VerbsOwner<ibv_mr> Rail::register_range(const MemParams& params) const {
-  // A completion is the only signal that we rely on, and it covers earlier relaxed writes.
+  // A completion covers earlier relaxed writes, and so does a write into an ordered region.
   // libibverbs drops the relaxed flag where the kernel or the HCA lacks it.
-  const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING | remote_access();
+  const int access =
+      IBV_ACCESS_LOCAL_WRITE | remote_access() | (params.ordered ? 0 : IBV_ACCESS_RELAXED_ORDERING);
   const Range range = params.range;
   try {
     if (on_gpu(params.kind)) return register_gpu_range(params, access);

@@ -70,6 +70,12 @@ bool VerbsEndpoint::is_connected(Gpu* gpu) {
   return false;
 }
 
+bool VerbsEndpoint::is_connecting() {
+  bool any = false;
+  connections_.for_each_to(peer_, [&](const Connection& link) { any = any || !link.is_open(); });
+  return any;
+}
+
 bool VerbsEndpoint::am(Bytes header, const Local& payload, Completion* completion) {
   const bool gathers = payload.handle != nullptr;
   const Rail* rail = gathers ? rail_to_ring(payload.gpu) : nullptr;
@@ -96,6 +102,14 @@ void VerbsEndpoint::put(const Local& from, const Remote& to, Completion& complet
                         std::optional<SignalId> signal) {
   start(
       {Operation::put, &completion, from.range, &handle_of(from), key_of(to), to.address, signal});
+}
+
+void VerbsEndpoint::put_signal(const Local& from, const Remote& to, const SignalWord& word,
+                               Completion& completion) {
+  Operation operation{Operation::put,   &completion, from.range,
+                      &handle_of(from), key_of(to),  to.address};
+  operation.word = word;
+  start(std::move(operation));
 }
 
 void VerbsEndpoint::get(const Local& to, const Remote& from, Completion& completion) {
@@ -137,9 +151,12 @@ bool VerbsEndpoint::try_start(Operation& operation) {
   }
   // Atomics are atomic only among those that one HCA serves.
   const bool is_atomic = operation.kind == Operation::atomic;
+  // Only one queue pair keeps its writes in order, so a put with a word is not striped.
+  const size_t most = std::clamp<size_t>(operation.local.size / kSmallestStripe, 1,
+                                         operation.word ? 1 : kMostRails);
   const LaneRequest request{
       peer_, operation.handle, operation.key,
-      std::clamp<size_t>(operation.local.size / kSmallestStripe, 1, kMostRails), is_atomic};
+      most,  is_atomic,        operation.word ? key_of(operation.word->target) : nullptr};
   Lanes lanes = choose_lanes(wireup_, request);
   const std::chrono::seconds patience{shared_.settings.link_timeout};
   if (lanes.count + lanes.awaited == 0 &&
@@ -154,6 +171,7 @@ bool VerbsEndpoint::try_start(Operation& operation) {
   // With a lane at hand it does not wait for more, since the peer may be computing.
   if (lanes.count == 0 || (lanes.awaited > 0 && operation.waits_since)) return false;
   is_atomic ? add_atomic(operation, lanes.open[0]) : add_stripes(operation, lanes);
+  if (operation.word) add_word(operation, lanes.open[0]);
   return true;
 }
 
@@ -162,7 +180,7 @@ void VerbsEndpoint::add_stripes(const Operation& operation, const Lanes& lanes) 
   const size_t stride = round_up(size / lanes.count + 1, 4 * KiB);
   const bool reads = operation.kind == Operation::get;
   for (size_t i = 0; i < lanes.count; ++i) {
-    const auto& [link, lkey, rkey] = lanes.open[i];
+    const auto& [link, lkey, rkey, word_rkey] = lanes.open[i];
     const Port& port = link->rail().port();
     const size_t most = port.attributes.max_msg_sz;
     const size_t end = std::min(size, (i + 1) * stride);
@@ -187,6 +205,18 @@ void VerbsEndpoint::add_stripes(const Operation& operation, const Lanes& lanes) 
     }
     connections_.mark(*link);
   }
+}
+
+void VerbsEndpoint::add_word(const Operation& operation, const Lane& lane) {
+  const auto& [value, target] = *operation.word;
+  if (value.range.size == 0) return;
+  const uint32_t lkey = handle_of(value).on(lane.connection->rail()).lkey;
+  lane.connection->add(
+      {IBV_WR_RDMA_WRITE,
+       operation.completion,
+       {ibv_sge{value.range.begin(), static_cast<uint32_t>(value.range.size), lkey}},
+       target.address,
+       lane.word_rkey});
 }
 
 void VerbsEndpoint::add_atomic(const Operation& operation, const Lane& lane) {

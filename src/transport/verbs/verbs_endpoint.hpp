@@ -34,9 +34,12 @@ class VerbsEndpoint final : public Endpoint {
 
   size_t max_am() const override { return SendSlots::kSize; }
   bool is_connected(Gpu* gpu) override;
+  bool is_connecting() override;
   bool am(Bytes header, const Local& payload, Completion* completion) override;
   void put(const Local& from, const Remote& to, Completion& completion,
            std::optional<SignalId> signal) override;
+  void put_signal(const Local& from, const Remote& to, const SignalWord& word,
+                  Completion& completion) override;
   void get(const Local& to, const Remote& from, Completion& completion) override;
   void await_signal(const Local& to, SignalId signal, Completion& completion) override;
   void cancel(SignalId signal, Completion& completion) override {
@@ -68,6 +71,7 @@ class VerbsEndpoint final : public Endpoint {
     std::optional<SignalId> signal{};
     AtomicOp atomic_op{};
     std::optional<Clock::time_point> waits_since{};
+    std::optional<SignalWord> word{};
   };
 
   void start(Operation operation);
@@ -75,6 +79,7 @@ class VerbsEndpoint final : public Endpoint {
   /// False if it must wait. Throws if it has no lane.
   bool try_start(Operation& operation);
   void add_stripes(const Operation& operation, const Lanes& lanes);
+  void add_word(const Operation& operation, const Lane& lane);
   void add_atomic(const Operation& operation, const Lane& lane);
   /// The rail for small messages from this GPU; null if none can reach the peer's ring.
   const Rail* rail_to_ring(Gpu* gpu);
