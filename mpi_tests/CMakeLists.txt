@@ -10,7 +10,7 @@ gpuwire_test_dependency(Python "${Python3_FOUND}" "The tools are not tested; ins
 include(Doubles.cmake)
 
 # The tests take far longer to optimize than to run.
-add_compile_options(-O0)
+add_compile_options($<$<NOT:$<COMPILE_LANGUAGE:CUDA>>:-O0>)
 
 add_executable(unit_tests
   unit/active_messages_test.cpp unit/algorithms_test.cpp unit/containers_test.cpp
@@ -47,11 +47,35 @@ endif()
 set(over_all_setups SKIPS ${missing_setups} GPU_SKIPS */ucx_pinned)
 
 if(GPUWIRE_HAVE_CUDA)
-  target_sources(library_tests PRIVATE conformance/proxy_test.cpp conformance/stream_test.cpp)
+  target_sources(library_tests PRIVATE conformance/channel_test.cpp conformance/graph_test.cpp
+    conformance/proxy_test.cpp conformance/stream_test.cpp)
   gpuwire_suite(proxy library_tests RANKS 2 FILTER "ProxyThread.*")
   gpuwire_suite(streams library_tests RANKS 2 4 FILTER "All/Streams.*" ${over_all_setups})
+
+  add_executable(lost_rank tools/lost_rank.cpp)
+  target_include_directories(lost_rank PRIVATE .)
+  target_link_libraries(lost_rank PRIVATE gpuwire_tool_support GTest::gtest)
+  set(ended "[^\n]*the process of rank 1 has ended.\n")
+  foreach(device emulated gpu)
+    add_test(NAME ${device}.lost_rank.2 COMMAND ${launcher} 2 $<TARGET_FILE:lost_rank>)
+    set_tests_properties(${device}.lost_rank.2 PROPERTIES
+      TIMEOUT 50 RESOURCE_LOCK ${device} ENVIRONMENT "${test_environment}"
+      PASS_REGULAR_EXPRESSION "queue:${ended}plan:${ended}reducer:${ended}channel:${ended}")
+  endforeach()
+  set_tests_properties(gpu.lost_rank.2 PROPERTIES SKIP_REGULAR_EXPRESSION "there is no GPU")
+  set_tests_properties(emulated.lost_rank.2 PROPERTIES ENVIRONMENT_MODIFICATION
+    "LD_LIBRARY_PATH=path_list_prepend:${emulated_gpu_dir};CUDA_VISIBLE_DEVICES=unset:")
 endif()
 if(GPUWIRE_BUILD_CUDA_PROGRAMS)
+  add_executable(device_tests conformance/device_kernels.cu conformance/device_test.cpp)
+  target_link_libraries(device_tests PRIVATE test_support)
+  set_target_properties(device_tests PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE OFF)
+  gpuwire_suite(device device_tests REAL RANKS 2 3 FILTER "*" ${over_all_setups})
+  if(GPUWIRE_HAVE_VERBS)
+    # The software HCA copies on a stream, which must not share a hardware queue with the kernels.
+    gpuwire_suite(device_over_verbs device_tests SOFT_HCA REAL RANKS 2 FILTER "*/verbs_*"
+      ENV CUDA_DEVICE_MAX_CONNECTIONS=32)
+  endif()
   add_test(NAME gpu.heat.4
     COMMAND ${launcher} 4 ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpuwire-run $<TARGET_FILE:heat> 24 20)
   add_test(NAME gpu.pipeline.3 COMMAND ${launcher} 3 $<TARGET_FILE:pipeline>)
@@ -135,7 +159,8 @@ if(GPUWIRE_HAVE_VERBS)
   gpuwire_suite(verbs_transfer library_tests SOFT_HCA RANKS 2 FILTER "All/*/verbs_*-*Huge*:*Streams*rdma"
     GPU_SKIPS "needs two GPUs")
   # The software HCA reaches GPU memory through a stream, which a real GPU may put behind a wait.
-  gpuwire_suite(verbs_streams library_tests SOFT_HCA EMULATED RANKS 2 FILTER "All/Streams.*/verbs_rdma")
+  gpuwire_suite(verbs_streams library_tests SOFT_HCA EMULATED RANKS 2 FILTER "All/Streams.*/verbs_*"
+    ENV TEST_SINGLE_THREADED=1)
   gpuwire_suite(verbs_traffic library_tests SOFT_HCA RANKS 5 FILTER "All/Traffic.*/verbs_*")
   gpuwire_suite(scaling library_tests SOFT_HCA NO_GPU RANKS 8 64 FILTER "Scaling.*")
   gpuwire_suite(plugin_over_verbs plugin_tests SOFT_HCA NEEDS_GPU RANKS 2 FILTER "*"

@@ -8,7 +8,12 @@ target_link_libraries(dual_tests PRIVATE gpuwire::mpi test_support)
 gpuwire_suite(dual_in_node dual_tests NEEDS_GPU RANKS 2 FILTER "*/Overlap.*:*/Credits.BoundWhat*")
 gpuwire_suite(dual_over_mpi dual_tests EMULATED RANKS 2 FILTER "*/CountsWithoutGpuDirect.*:*/Credits.Bound*"
   ENV GPUWIRE_ALL_REMOTE=1 GPUWIRE_TRANSPORT=mpi TEST_ROUTE_BETWEEN_NODES=pinned/mpi)
+if(GPUWIRE_HAVE_CUDA)
+  target_sources(dual_tests PRIVATE dual/stream_count_test.cpp)
+endif()
 if(GPUWIRE_HAVE_UCX)
+  gpuwire_suite(stream_counts_over_ucx dual_tests EMULATED RANKS 2 FILTER "All/StreamCounts.*/ucx_pinned"
+    ENV TEST_SINGLE_THREADED=1)
   gpuwire_suite(dual_over_ucx dual_tests NO_GPU RANKS 2 FILTER "*/CountsOverUcx.*"
     ENV GPUWIRE_ALL_REMOTE=1 GPUWIRE_TRANSPORT=ucx)
 endif()
@@ -65,6 +70,7 @@ if(NOT GPUWIRE_HAVE_VERBS)
 endif()
 
 set(over_verbs SOFT_HCA NEEDS_GPU ENV GPUWIRE_ALL_REMOTE=1 TEST_ROUTE_BETWEEN_NODES=rdma/verbs)
+gpuwire_suite(stream_counts dual_tests SOFT_HCA EMULATED RANKS 2 FILTER "All/StreamCounts.*/verbs_*")
 gpuwire_suite(dual_counts dual_tests ${over_verbs} RANKS 2 FILTER "*/Counts.*:*/GpuDirect.*")
 gpuwire_suite(dual_counts_gdrcopy dual_tests ${over_verbs} GDRCOPY EMULATED RANKS 2
   FILTER "*/Counts.ASmall*:*/Counts.ALongRun*")

@@ -1,57 +1,18 @@
-// Queues and plans, over every setup. The ranks form a ring.
-#include <gpuwire/stream.hpp>
-
+// Queues, plans and the reducer, over every setup.
 #include <deque>
 #include <thread>
 
 #include "support/random_type.hpp"
-#include "support/setups.hpp"
-#include "support/stream.hpp"
+#include "support/stream_fixture.hpp"
 
 namespace gw::test {
 namespace {
-
-#define GW_GRAPH_FUNCTIONS(X) \
-  X(cuStreamBeginCapture)     \
-  X(cuStreamEndCapture)       \
-  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
-
-struct Graphs {
-  Graphs() {
-    const SharedLibrary library{"libcuda.so.1"};
-    GW_GRAPH_FUNCTIONS(GW_BIND_FUNCTION)
-  }
-  GW_GRAPH_FUNCTIONS(GW_DECLARE_FUNCTION)
-};
-
-int next() { return (rank() + 1) % ranks(); }
-int previous() { return (rank() + ranks() - 1) % ranks(); }
-int behind(int steps) { return ((rank() - steps) % ranks() + ranks()) % ranks(); }
-
-class Streams : public SetupTest {
- protected:
-  void SetUp() override {
-    SKIP_WITHOUT_GPU();
-    if (emulated::GpuControls* gpu = emulated::gpu_controls()) gpu->orders_remote_writes = true;
-    SetupTest::SetUp();
-  }
-
-  static std::vector<gpuwire_transfer> ring(const Block& out, const Block& in) {
-    return {{GPUWIRE_RECEIVE, previous(), in.data(), in.size()},
-            {GPUWIRE_SEND, next(), out.data(), out.size()}};
-  }
-  gpuwire::Plan ring_plan(const Block& out, const Block& in) const {
-    return {context(),
-            {{GPUWIRE_SEND, next(), out.data(), out.size(), MPI_BYTE},
-             {GPUWIRE_RECEIVE, previous(), in.data(), in.size(), MPI_BYTE}}};
-  }
-};
 
 TEST_P(Streams, ARingOfAnySizeDoesNotDeadlock) {
   const gpuwire::Queue queue{context(), {next()}};
   EXPECT_EQ(route_name(queue.route(previous())), gpu_route_to(previous()));
   const Stream stream;
-  // With small slots, a few MiB are already many times what a pipe holds.
+  // With small slots, a few MiB are already many times what they hold.
   const size_t large = GetParam().settings.empty() ? 21 * MiB : 3 * MiB;
   for (const size_t size : {size_t{0}, size_t{1}, 70 * KiB + 3, large + 5}) {
     Block out{kDevice, size, 1};
@@ -203,28 +164,63 @@ TEST_P(Streams, TwoLivePlansOverlapAndOneOutlivesTheOther) {
   step(4, {1});
 }
 
-TEST_P(Streams, AGraphReplaysAStep) {
-  const auto steps = static_cast<int>(from_environment("TEST_STEPS", 41));
+TEST_P(Streams, TwoStepsOfAPlanAreInFlight) {
+  std::array sources{Block{kDevice, 70 * KiB}, Block{kDevice, 70 * KiB}};
+  const std::array results{Block{kDevice, 70 * KiB}, Block{kDevice, 70 * KiB}};
+  const Block out{kDevice, 70 * KiB};
+  const Block in{kDevice, 70 * KiB};
+  const gpuwire::Plan plan = ring_plan(out, in);
+  const Stream stream;
+  for (const int round : {0, 10, 20}) {
+    for (const int i : {0, 1}) sources[i].fill(100 * rank() + round + i);
+    for (const Block& source : sources) {
+      stream.copy(out, source);
+      plan.start(stream);
+    }
+    EXPECT_TRUE(fails(GPUWIRE_ERR_ARGUMENT, "two steps", [&] { plan.start(stream); }));
+    for (const Block& result : results) {
+      plan.finish(stream);
+      stream.copy(result, in);
+    }
+    plan.start(stream);  // So the next round begins in the other slot.
+    plan.finish(stream);
+    stream.synchronize();
+    plan.check();
+    for (const int i : {0, 1}) EXPECT_TRUE(results[i].holds(100 * previous() + round + i));
+  }
+}
+
+TEST_P(Streams, AllreducesOfDifferentSizesAreReported) {
+  for (const size_t count : {size_t{2}, 50 * KiB}) {
+    const gpuwire::Reducer reducer{context()};
+    const Stream stream;
+    const Block block{kDevice, count * sizeof(int)};
+    // A rank that comes late already gets the error here.
+    gpuwire_reducer_allreduce(reducer.get(), MPI_IN_PLACE, block.data(), rank() == 0 ? 1 : count,
+                              MPI_INT, MPI_SUM, stream);
+    stream.synchronize();
+    EXPECT_TRUE(
+        eventually([&] { return gpuwire_reducer_check(reducer.get()) != GPUWIRE_SUCCESS; }));
+    EXPECT_GT(sum_over_ranks(gpuwire_reducer_check(reducer.get()) == GPUWIRE_ERR_TRUNCATED), 0);
+  }
+}
+
+TEST_P(Streams, TheCountersCoverThem) {
   Block out{kDevice, 1000};
   const Block in{kDevice, out.size()};
+  const gpuwire::Queue queue{context(), {next()}};
   const gpuwire::Plan plan = ring_plan(out.fill(rank()), in);
   const Stream stream;
-  const Graphs cuda;
-  CUgraph graph = nullptr;
-  CUgraphExec runnable = nullptr;
-  ASSERT_EQ(cuda.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
+  queue.group(ring(out, in), stream);
   plan.start(stream);
   plan.finish(stream);
-  stream.copy(out, in);
-  ASSERT_EQ(cuda.cuStreamEndCapture(stream, &graph), CUDA_SUCCESS);
-  ASSERT_EQ(cuda.cuGraphInstantiateWithFlags(&runnable, graph, 0), CUDA_SUCCESS);
-  for (int step = 0; step < steps; ++step)
-    ASSERT_EQ(cuda.cuGraphLaunch(runnable, stream), CUDA_SUCCESS);
   stream.synchronize();
-  plan.check();
-  EXPECT_TRUE(in.holds(behind(steps)));
-  cuda.cuGraphExecDestroy(runnable);
-  cuda.cuGraphDestroy(graph);
+  barrier();
+  EXPECT_TRUE(in.holds(previous()));
+  EXPECT_EQ(context().counter("stream_calls"), 3);
+  EXPECT_EQ(context().counter("stream_bytes"), 2 * out.size());
+  const std::string transport = queue.route(next()).transport;
+  EXPECT_EQ(context().counter("proxy_puts"), transport == "ipc" || transport == "shm" ? 0 : 2);
 }
 
 TEST_P(Streams, BadInputFailsOnAllRanksAndNamesThePiece) {
@@ -301,7 +297,8 @@ TEST_P(Streams, HalosInOneToThreeDimensions) {
   }
 }
 
+}  // namespace
+
 INSTANTIATE_FOR_ALL_SETUPS(Streams);
 
-}  // namespace
 }  // namespace gw::test

@@ -9,10 +9,13 @@
 #include <cstdlib>
 #include <new>
 
+#include "doubles/proxy_thread.hpp"
+
 namespace {
 
 constinit thread_local uint64_t allocation_count = 0;
 std::atomic<uint64_t> mpi_message_count{0};
+std::atomic<uint64_t> proxy_poll_count{0};
 
 void* counted_allocation(size_t size, size_t alignment) {
   ++allocation_count;
@@ -31,6 +34,7 @@ void count_mpi_message() {
 
 uint64_t gw::test::allocations_so_far() { return allocation_count; }
 uint64_t gw::test::mpi_messages_so_far() { return mpi_message_count; }
+uint64_t gw::test::mpi_polls_of_proxy_so_far() { return proxy_poll_count; }
 
 // A sanitizer brings its own of every form, so a new and its delete must both be ours.
 void* operator new(size_t size) { return counted_allocation(size, 1); }
@@ -60,4 +64,10 @@ extern "C" int PMPI_Send_init(const void* buf, int count, MPI_Datatype datatype,
       reinterpret_cast<decltype(&PMPI_Send_init)>(dlsym(RTLD_NEXT, "PMPI_Send_init"));
   count_mpi_message();
   return own(buf, count, datatype, dest, tag, comm, request);
+}
+
+extern "C" int PMPI_Test(MPI_Request* request, int* flag, MPI_Status* status) {
+  static auto* const own = reinterpret_cast<decltype(&PMPI_Test)>(dlsym(RTLD_NEXT, "PMPI_Test"));
+  if (emulated::is_proxy_thread()) ++proxy_poll_count;
+  return own(request, flag, status);
 }

@@ -10,6 +10,8 @@ namespace gw::test {
 uint64_t allocations_so_far();
 /// Calls of PMPI_Isend and PMPI_Send_init on any thread. gpuwire makes one for each MPI message.
 uint64_t mpi_messages_so_far();
+/// Calls of PMPI_Test, with which a poll of MPI requests starts, on a proxy thread.
+uint64_t mpi_polls_of_proxy_so_far();
 /// If it is set, it runs before each of those calls.
 inline thread_local std::function<void()> before_mpi_message;
 

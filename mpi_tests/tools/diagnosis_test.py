@@ -42,6 +42,14 @@ class Diagnosis(unittest.TestCase):
             self.assertIn(line, run.stderr)
 
     @needs_emulator
+    def test_a_stuck_stream_says_what_it_waits_for(self):
+        run = mpirun(2, "lost_rank", "1600", env={**EMULATED, "GPUWIRE_STALL_REPORT": "1"})
+        self.assertEqual(run.returncode, 0, run.stderr)
+        self.assertEqual(run.stdout, "queue: done\nplan: done\nreducer: done\nchannel: done\n")
+        for what in ["send on a queue", "send on a plan", "send on a reducer", "signal on a channel"]:
+            self.assertIn(f"the GPU has waited 1 s for rank 1 to {what} (ipc", run.stderr)
+
+    @needs_emulator
     def test_shared_memory_is_private_and_goes_with_a_killed_rank(self):
         with tempfile.TemporaryDirectory() as folder:
             # The MPI's own segments go to the folder.

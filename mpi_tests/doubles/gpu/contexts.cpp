@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "doubles/gpu/machine.hpp"
+#include "doubles/proxy_thread.hpp"
 
 emulated::GpuControls emulated_gpu_controls;
 
@@ -70,6 +71,8 @@ CUcontext current_context() {
 }
 
 bool is_forbidden() {
+  // The call could wait behind one of the program's, which waits for a stream that needs the proxy.
+  if (is_proxy_thread()) misuse("a call by the proxy thread");
   if (in_host_function) ++emulated_gpu_controls.forbidden_calls;
   return in_host_function;
 }
