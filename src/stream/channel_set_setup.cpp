@@ -96,9 +96,10 @@ ChannelSet::ChannelSet(Session& session, Proxy& proxy, Gpu& gpu, Params params)
   }
   if (network_ != nullptr) connect();
   const auto held = proxy.lock();
+  // Ranks may fill each other's whole buffers before any of them waits, and packets have headers.
+  const size_t limit = 2 * params_.buffer.range.size + session.worker.settings.pinned_limit;
   for (auto& [rank, peer] : peers_) {
-    if (peer.delivered.slots != nullptr)
-      peer.inbox.emplace(peer.in, peer.delivered, session.worker.settings.pinned_limit);
+    if (peer.delivered.slots != nullptr) peer.inbox.emplace(peer.in, peer.delivered, limit);
   }
   proxy.add(*this);
 }
