@@ -1,11 +1,13 @@
-// A 3-D heat solver with periodic edges, in three forms that give the same bits.
+// A 3-D heat solver with periodic edges, in four forms that give the same bits.
 //
 //   mpirun -n 4 gpuwire-run heat [CELLS_PER_AXIS [STEPS]]
 //
-// mpi    packs the faces by hand and passes GPU pointers to MPI, which the plugin serves
-// plan   exchanges the halo by a plan, while the interior is computed; the CPU never waits
-// graph  captures two steps of that form and replays them
+// mpi     packs the faces by hand and passes GPU pointers to MPI, which the plugin serves
+// plan    exchanges the halo by a plan, while the interior is computed; the CPU never waits
+// graph   captures two steps of that form and replays them
+// kernel  has the kernel that computes the faces put them into the neighbours' memory
 #include <cuda_runtime.h>
+#include <gpuwire/device.cuh>
 #include <gpuwire/stream.hpp>
 
 #include <array>
@@ -39,12 +41,16 @@ __device__ void update(const double* u, double* next, Cells whole, Cells p) {
 }
 
 /// The cells that need no ghost cell.
-__global__ void update_interior(const double* u, double* next, int n) {
+__device__ void update_inner_cells(const double* u, double* next, int n) {
   const int z = blockIdx.x * blockDim.x + threadIdx.x + 2;
   const int y = blockIdx.y * blockDim.y + threadIdx.y + 2;
   for (int x = blockIdx.z * 4 + 2; x < min(n, blockIdx.z * 4 + 6) && y < n && z < n; ++x) {
     update(u, next, {{n + 2, n + 2, n + 2}}, {{x, y, z}});
   }
+}
+
+__global__ void update_interior(const double* u, double* next, int n) {
+  update_inner_cells(u, next, n);
 }
 
 /// This thread's cell on face blockIdx.y, `depth` cells in from the ghost layer.
@@ -71,6 +77,66 @@ __global__ void copy_faces(double* u, double* faces, int n, bool pack) {
   (pack ? packed : cell) = pack ? cell : packed;
 }
 
+/// The channel's buffer has three sets of faces, which the steps take in turn: a neighbour that is
+/// a step ahead then never writes what this rank still reads. A face has arrived before its set
+/// comes round again, so no put needs a flush either.
+struct Halo {
+  static constexpr int kSets = 3;
+  static constexpr int kFacesInSet = 12;  ///< Six that come in, and six that go out.
+
+  gpuwire_device_channel neighbours[6];
+  double* buffer;
+  int n;
+
+  __device__ size_t incoming(int step, int side) const {
+    return size_t(step % kSets * kFacesInSet + side) * n * n;
+  }
+  __device__ size_t outgoing(int step, int side) const { return incoming(step, 6 + side); }
+};
+
+/// Each block of the neighbours' faces comes with a signal. Six threads wait for them.
+__global__ void update_interior_and_wait(const double* u, double* next,
+                                         const __grid_constant__ Halo halo, int blocks_in_face) {
+  update_inner_cells(u, next, halo.n);
+  const bool last =
+      blockIdx.x + 1 == gridDim.x && blockIdx.y + 1 == gridDim.y && blockIdx.z + 1 == gridDim.z;
+  if (last && threadIdx.y == 0 && threadIdx.x < 6)
+    wait(gpuwire::device::Thread{}, halo.neighbours[threadIdx.x], blocks_in_face);
+}
+
+/// The value beside cell `p`, from a neighbour's face if it lies outside this rank's cells.
+__device__ double beside(const double* u, const Halo& halo, int step, Cells p, int side) {
+  const int n = halo.n;
+  const int axis = side / 2;
+  p.at[axis] += side % 2 == 0 ? -1 : 1;
+  if (p.at[axis] >= 1 && p.at[axis] <= n) return u[Cells{{n + 2, n + 2, n + 2}}.index(p)];
+  const int a = p.at[axis == 0 ? 1 : 0] - 1;
+  const int b = p.at[axis == 2 ? 1 : 2] - 1;
+  return halo.buffer[halo.incoming(step, side) + a * n + b];
+}
+
+/// Computes the faces that `step` starts from, and puts them. Step 0 starts from those in `u`.
+__global__ void update_and_put_faces(const double* u, double* next,
+                                     const __grid_constant__ Halo halo, int step) {
+  const int n = halo.n;
+  const int side = blockIdx.y;
+  const int first = blockIdx.x * blockDim.x;
+  const int count = min(n * n - first, blockDim.x);
+  const size_t from = halo.outgoing(step, side) + first;
+  const size_t to = halo.incoming(step, side ^ 1) + first;
+  if (threadIdx.x < count) {
+    const Cells p = face_cell(n, 1);
+    const size_t i = Cells{{n + 2, n + 2, n + 2}}.index(p);
+    const auto at = [&](int towards) { return beside(u, halo, step - 1, p, towards); };
+    double value = u[i];
+    if (step > 0)
+      next[i] = value += 0.125 * (at(4) + at(5) + at(2) + at(3) + at(0) + at(1) - 6 * value);
+    halo.buffer[from + threadIdx.x] = value;
+  }
+  put_signal(gpuwire::device::Block{}, halo.neighbours[side], to * sizeof(double),
+             from * sizeof(double), count * sizeof(double));
+}
+
 double first_value(int x, int y, int z) { return (x * 7 + y * 13 + z * 29) % 64; }
 
 class Solver {
@@ -80,7 +146,9 @@ class Solver {
     MPI_Cart_get(grid, 3, ranks_.at, periodic.data(), place_.at);
     check(cudaStreamCreate(&stream_));
     for (double*& field : u_) check(cudaMalloc(&field, whole_.count() * sizeof(double)));
-    check(cudaMalloc(&faces_, 12 * sizeof(double) * n * n));
+    check(cudaMalloc(&faces_, faces_size()));
+    for (int side = 0; side < 6; side += 2)
+      MPI_Cart_shift(grid, side / 2, 1, &neighbours_[side], &neighbours_[side + 1]);
   }
 
   void step_by_mpi(int from) {
@@ -91,11 +159,9 @@ class Solver {
     interior(from);
     std::array<MPI_Request, 12> requests{};
     for (int side = 0; side < 6; ++side) {
-      int neighbours[2];
-      MPI_Cart_shift(grid_, side / 2, 1, &neighbours[0], &neighbours[1]);
-      MPI_Irecv(incoming + side * face, face, MPI_DOUBLE, neighbours[side % 2], side ^ 1, grid_,
+      MPI_Irecv(incoming + side * face, face, MPI_DOUBLE, neighbours_[side], side ^ 1, grid_,
                 &requests[side]);
-      MPI_Isend(faces_ + side * face, face, MPI_DOUBLE, neighbours[side % 2], side, grid_,
+      MPI_Isend(faces_ + side * face, face, MPI_DOUBLE, neighbours_[side], side, grid_,
                 &requests[6 + side]);
     }
     MPI_Waitall(12, requests.data(), MPI_STATUSES_IGNORE);
@@ -119,6 +185,22 @@ class Solver {
     interior(from);
     plan.finish(stream_);
     faces(from);
+  }
+
+  gpuwire::Channel open_channel(const gpuwire::Context& context) {
+    gpuwire::Channel channel{context, neighbours_, faces_, faces_size()};
+    halo_ = {{}, faces_, n_};
+    for (int side = 0; side < 6; ++side) halo_.neighbours[side] = channel.device(neighbours_[side]);
+    return channel;
+  }
+
+  void step_by_kernels(int step) {
+    const double* u = u_[step % 2];
+    double* next = u_[1 - step % 2];
+    if (step == 0) update_and_put_faces<<<face_blocks(), 256, 0, stream_>>>(u, next, halo_, 0);
+    update_interior_and_wait<<<interior_blocks(), dim3(64, 4), 0, stream_>>>(u, next, halo_,
+                                                                             face_blocks().x);
+    update_and_put_faces<<<face_blocks(), 256, 0, stream_>>>(u, next, halo_, step + 1);
   }
 
   cudaGraphExec_t capture(const std::function<void()>& work) {
@@ -156,9 +238,10 @@ class Solver {
 
  private:
   dim3 face_blocks() const { return dim3((n_ * n_ + 255) / 256, 6); }
+  dim3 interior_blocks() const { return dim3((n_ + 61) / 64, (n_ + 1) / 4, (n_ + 1) / 4); }
+  size_t faces_size() const { return sizeof(double) * Halo::kSets * Halo::kFacesInSet * n_ * n_; }
   void interior(int from) {
-    update_interior<<<dim3((n_ + 61) / 64, (n_ + 1) / 4, (n_ + 1) / 4), dim3(64, 4), 0, stream_>>>(
-        u_[from], u_[1 - from], n_);
+    update_interior<<<interior_blocks(), dim3(64, 4), 0, stream_>>>(u_[from], u_[1 - from], n_);
   }
   void faces(int from) {
     update_faces<<<face_blocks(), 256, 0, stream_>>>(u_[from], u_[1 - from], n_);
@@ -180,6 +263,8 @@ class Solver {
   cudaStream_t stream_ = nullptr;
   std::array<double*, 2> u_{};
   double* faces_ = nullptr;
+  std::vector<int> neighbours_ = std::vector<int>(6);
+  Halo halo_{};
 };
 
 __global__ void update_alone(const double* u, double* next, Cells all) {
@@ -231,15 +316,24 @@ bool solve(MPI_Comm grid, int rank, int n, int steps) {
   cudaGraphExec_t two_steps = solver.capture(by_plan);
   const auto graph = solver.run(steps, [&] { solver.launch(two_steps); });
   check(cudaGraphExecDestroy(two_steps));
+  const gpuwire::Channel channel = solver.open_channel(context);
+  const auto kernel = solver.run(steps, [&, step = 0]() mutable {
+    for (int i = 0; i < 2; ++i) solver.step_by_kernels(step++);
+  });
+  channel.check();
   const auto limit = solver.run(steps, [&] {
     for (const int from : {0, 1}) solver.step_alone(from);
   });
   for (const gpuwire::Plan& each : plans) each.check();
-  if (rank == 0)
-    std::printf("heat,mpi,%.2f\nheat,plan,%.2f\nheat,graph,%.2f\nheat,limit,%.2f\n", mpi.second,
-                plan.second, graph.second, limit.second);
+  for (const auto& [form, result] : {std::pair{"mpi", &mpi},
+                                     {"plan", &plan},
+                                     {"graph", &graph},
+                                     {"kernel", &kernel},
+                                     {"limit", &limit}}) {
+    if (rank == 0) std::printf("heat,%s,%.2f\n", form, result->second);
+  }
   return solver.is_right(mpi.first, steps) && plan.first == graph.first &&
-         solver.is_right(plan.first, steps);
+         solver.is_right(plan.first, steps) && solver.is_right(kernel.first, steps);
 }
 
 }  // namespace
