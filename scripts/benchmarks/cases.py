@@ -33,6 +33,16 @@ UNBOUND = "OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_bindin
 UCX_TCP = "UCX_TLS=tcp,self,cuda_copy"
 TCP_BTL = "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo"
 NO_GPUDIRECT = "GPUWIRE_PATH=pinned GPUWIRE_ALL_REMOTE=1"
+# These let the ranks share one GPU, and keep both libraries from looking for a network.
+NCCL = (
+    "NCCL_MULTI_RANK_GPU_ENABLE=1 NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 NCCL_NET_PLUGIN=none "
+    "NCCL_NVLS_ENABLE=0 NCCL_RAS_ENABLE=0"
+)
+NVSHMEM = (
+    "NVSHMEM_IGNORE_CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=1 NVSHMEM_REMOTE_TRANSPORT=none "
+    "NVSHMEM_DISABLE_NCCL=1 NVSHMEM_DISABLE_NVLS=1 NVSHMEM_SYMMETRIC_SIZE=64M"
+)
+ON_STREAMS = {name: name for name in ["queue", "channel", "plan", "reducer"]}
 
 
 class Runner:
@@ -40,6 +50,7 @@ class Runner:
         self, bin_folder: Path, mpirun: str, peer: str | None, timeout: int, most_outstanding: int
     ) -> None:
         self.path = f"{bin_folder}:{os.environ['PATH']}"
+        self.bin = bin_folder
         self.doubles = bin_folder.parent / "mpi_tests"
         self.mpirun = mpirun
         self.peer = peer
@@ -105,16 +116,39 @@ class Runner:
             self.ping_pong("tcp", tcp, f"{LATENCY} 4M,16M,64M", {**names, "mpi": "peer"})
 
     def patterns(self) -> None:
-        methods = ["bare", "by-hand", "queue", "plan", "graph", "stage", "limit"]
-        ours = {name: name for name in methods}
+        ours = {name: name for name in ["bare", "by-hand", "queue", "stage"]}
         ours["mpi"] = "plugin"
-        for group in ["datatypes", "host", "streams"]:
+        for group in ["datatypes", "host"]:
             self.program(f"{self.mpirun} -n 2 gpuwire-run {BENCH} {group}", ours)
         self.program(f"GPUWIRE_PATH=pinned {self.mpirun} -n 2 {BENCH} pipeline", ours)
-        self.program(f"{self.mpirun} -n 4 gpuwire-run heat", ours)
         for peer in self.peers[:1]:
-            for command in [f"-n 2 {BENCH} datatypes", f"-n 2 {BENCH} streams", "-n 4 heat"]:
-                self.program(f"{peer} {command}", {"mpi": "peer"})
+            self.program(f"{peer} -n 2 {BENCH} datatypes", {"mpi": "peer"})
+
+    def heat(self) -> None:
+        ours = {name: name for name in ["plan", "graph", "kernel", "limit"]}
+        self.program(f"{self.mpirun} -n 4 gpuwire-run heat", {**ours, "mpi": "plugin"})
+        for peer in self.peers[:1]:
+            self.program(f"{peer} -n 4 heat", {"mpi": "peer"})
+
+    def has_built(self, library: str) -> bool:
+        built = (self.bin / f"gpuwire-bench-{library}").exists()
+        if not built:
+            print(f"# no {library}: build with GPUWIRE_BENCH_{library.upper()}", file=sys.stderr)
+        return built
+
+    def streams(self) -> None:
+        start = f"{self.mpirun} --bind-to none"
+        self.program(f"{start} -n 2 gpuwire-run {BENCH} streams", {**ON_STREAMS, "mpi": "plugin"})
+        for peer in self.peers[:1]:
+            self.program(f"{peer} -n 2 {BENCH} streams", {"mpi": "peer"})
+        for ranks in [2, 4]:
+            self.program(f"{start} -n {ranks} {BENCH} stream-collectives", ON_STREAMS)
+            # The blocks of all the ranks must fit on the GPU together.
+            nccl = NCCL if ranks == 2 else f"{NCCL} NCCL_MAX_CTAS=16"
+            for library, settings in {"nccl": nccl, "nvshmem": NVSHMEM}.items():
+                if self.has_built(library):
+                    command = f"{settings} {start} -n {ranks} gpuwire-bench-{library}"
+                    self.program(command, {library: library})
 
     def collectives(self) -> None:
         for ranks in [2, 4, 8]:
@@ -177,17 +211,21 @@ class Runner:
                     times[name] = max(each)
 
     def binding(self) -> None:
-        """Queues and plans over loopback TCP, with more and with less CPU for the proxy thread."""
-        start = f"GPUWIRE_TRANSPORT=mpi {NO_GPUDIRECT} {self.mpirun} {TCP_BTL} -n 2"
-        bound = f"{start} --bind-to hwthread"
-        for name, command in {
-            "unbound": f"{start} --bind-to none",
-            "bound": bound,
-            # As if Slurm had granted only the ranks' CPUs.
-            "no other CPU": f"SLURM_CPUS_ON_NODE=2 {bound}",
-        }.items():
-            for case, _, time in self.run(f"{command} {BENCH} remote-streams", 3):
-                self.keep(f"tcp {case}", {name: name}, name, time)
+        """Streams over loopback TCP, with more and with less CPU for the proxy thread."""
+        ours = f"{BENCH} remote-streams"
+        wires = {"mpi": f"GPUWIRE_TRANSPORT=mpi {NO_GPUDIRECT} {self.mpirun} {TCP_BTL} -n 2"}
+        for peer in self.peers[:1]:
+            wires["ucx"] = f"GPUWIRE_NETWORK=ucx {UCX_TCP} {NO_GPUDIRECT} {peer} -n 2"
+        runs = [(f"unbound on {w}", f"{start} --bind-to none {ours}") for w, start in wires.items()]
+        bound = f"{wires['mpi']} --bind-to hwthread {ours}"
+        # In the second, it is as if Slurm had granted only the ranks' CPUs.
+        runs += [("bound", bound), ("no other CPU", f"SLURM_CPUS_ON_NODE=2 {bound}")]
+        if self.has_built("nccl"):
+            ranks = " : ".join(f"-n 1 env NCCL_HOSTID={host} gpuwire-bench-nccl" for host in "ab")
+            runs.append(("unbound", f"{NCCL} {self.mpirun} --bind-to none {ranks}"))
+        for binding, command in runs:
+            for case, method, time in self.run(command, 3):
+                self.keep(f"tcp {case}", {method: f"{method} {binding}"}, method, time)
 
     def bursts(self) -> None:
         """Microseconds for all 64 messages, and the barrier that answers them."""
@@ -214,6 +252,8 @@ GROUPS: dict[str, Callable[[Runner], None]] = {
     "messages": lambda runner: runner.messages("", MESSAGE_CASES),
     "pinned": Runner.pinned,
     "patterns": Runner.patterns,
+    "heat": Runner.heat,
+    "streams": Runner.streams,
     "collectives": Runner.collectives,
     "simulated": Runner.simulated_link,
     "simulated-latency": Runner.simulated_latency,

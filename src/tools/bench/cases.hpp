@@ -15,6 +15,7 @@ namespace gw::tools {
 void datatype_cases();
 void host_cases();
 void stream_cases();
+void stream_collective_cases();
 void pipeline_cases();
 void collective_cases();
 void host_collective_cases();

@@ -1,5 +1,7 @@
 #include "tools/bench/kernels.hpp"
 
+#include <gpuwire/device.cuh>
+
 namespace gw::tools {
 namespace {
 
@@ -8,7 +10,17 @@ __global__ void gather(double* spread, double* packed, const int* places, int co
   if (i < count) (pack ? packed[i] : spread[places[i]]) = pack ? spread[places[i]] : packed[i];
 }
 
-__global__ void increment(uint64_t* value) { ++*value; }
+__global__ void increment(uint64_t* words, size_t count) { words[count - 1] = ++words[0]; }
+
+__global__ void round_trips(gpuwire_device_channel channel, uint64_t* word, int trips, bool first) {
+  const gpuwire::device::Thread thread;
+  for (int trip = 0; trip < trips; ++trip) {
+    if (!first) wait(thread, channel);
+    ++*word;
+    put_signal(thread, channel, 0, 0, sizeof *word);
+    if (first) wait(thread, channel);
+  }
+}
 
 __device__ uint64_t nanoseconds() {
   uint64_t now = 0;
@@ -30,8 +42,13 @@ void launch_gather(double* spread, double* packed, const int* places, int count,
   gather<<<(count + 255) / 256, 256>>>(spread, packed, places, count, pack);
 }
 
-void launch_increment(uint64_t* value, CUstream_st* stream) {
-  increment<<<1, 1, 0, stream>>>(value);
+void launch_increment(uint64_t* words, size_t count, CUstream_st* stream) {
+  increment<<<1, 1, 0, stream>>>(words, count);
+}
+
+void launch_round_trips(const gpuwire_device_channel& channel, uint64_t* word, int trips,
+                        bool first, CUstream_st* stream) {
+  round_trips<<<1, 1, 0, stream>>>(channel, word, trips, first);
 }
 
 void launch_compute(uint64_t* words, size_t count, double microseconds, CUstream_st* stream) {

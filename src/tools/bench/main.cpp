@@ -4,11 +4,12 @@
 namespace gw::tools {
 namespace {
 
-/// The same cases as "streams", at the thread level that they need between nodes.
+/// The same cases as "streams", at the thread level that they need if the MPI carries them.
 constexpr std::string_view kRemoteStreams = "remote-streams";
-constexpr std::array<std::string_view, 8> kGroupNames{
-    "datatypes", "host",        "streams",          kRemoteStreams,
-    "pipeline",  "collectives", "host-collectives", "outstanding"};
+constexpr std::array<std::string_view, 9> kGroupNames{
+    "datatypes",  "host",        "streams",          kRemoteStreams,
+    "pipeline",   "collectives", "host-collectives", "stream-collectives",
+    "outstanding"};
 
 int parse_most(const std::string& text) {
   constexpr size_t kLargestTag = 32767;  // Of every MPI.
@@ -32,8 +33,15 @@ int run(std::optional<size_t> group, int most) {
     throw Error{GPUWIRE_ERR_ARGUMENT, "this MPI takes no GPU pointers. Start it with gpuwire-run."};
   }
   const std::array<std::function<void()>, kGroupNames.size()> groups{
-      datatype_cases, host_cases,       stream_cases,          stream_cases,
-      pipeline_cases, collective_cases, host_collective_cases, [most] { outstanding_cases(most); }};
+      datatype_cases,
+      host_cases,
+      stream_cases,
+      stream_cases,
+      pipeline_cases,
+      collective_cases,
+      host_collective_cases,
+      stream_collective_cases,
+      [most] { outstanding_cases(most); }};
   return abort_on_failure("gpuwire-bench", groups[*group]);
 }
 

@@ -1,62 +1,43 @@
-// Cases for queues and plans, between two ranks.
+// Cases for queues, channels, plans and the reducer.
 #include <gpuwire/stream.hpp>
 
 #include "tools/bench/cases.hpp"
 #include "tools/bench/kernels.hpp"
+#include "tools/bench/stream_timing.hpp"
 
 namespace gw::tools {
 namespace {
 
-/// A round queues this many steps and then waits, as a solver does.
-constexpr int kSteps = 100;
-
-using Stream = std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)>;
-
-Stream new_stream() {
-  cudaStream_t stream = nullptr;
-  cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  return {stream, cudaStreamDestroy};
-}
-
-double time_steps(const std::function<void()>& step) {
-  const auto round = [&] {
-    for (int i = 0; i < kSteps; ++i) step();
-    cuda(cudaDeviceSynchronize());
-  };
-  return time_rounds(round).median / kSteps;
-}
-
-void kernel_then_message(const gpuwire::Context& context, cudaStream_t stream) {
-  constexpr const char* kName = "kernel then 8 B";
+void messages(const gpuwire::Context& context, cudaStream_t stream) {
   const int peer = 1 - rank();
-  const gpuwire::Queue queue{context, {peer}};
-  const Owned memory = runtime::allocate(GPUWIRE_MEMORY_DEVICE, 8);
-  auto* value = reinterpret_cast<uint64_t*>(memory.get());
-  uint64_t expected = 0;
-  runtime::copy(value, &expected, 8);
-  const auto time = [&](const char* method, const auto& send, const auto& receive) {
-    const auto step = [&] {
-      if (peer == 0) receive();
-      launch_increment(value, stream);
-      send();
-      if (peer == 1) receive();
-      expected += 2;
-    };
-    report(kName, method, time_steps(step) / 2);
-    uint64_t actual = 0;
-    runtime::copy(&actual, value, 8);
-    require_right(actual == expected, kName);
-  };
-  time(
-      "queue", [&] { queue.send(value, 8, peer, stream); },
-      [&] { queue.recv(value, 8, peer, stream); });
+  const Owned memory = runtime::allocate(GPUWIRE_MEMORY_DEVICE, kLargestOnStream);
+  std::byte* buffer = memory.get();
+  {
+    const gpuwire::Queue queue{context, {peer}};
+    time_messages(
+        "queue", buffer, stream, [&](size_t size) { queue.send(buffer, size, peer, stream); },
+        [&](size_t size) { queue.recv(buffer, size, peer, stream); });
+  }
+  {
+    const gpuwire::Channel channel{context, {peer}, buffer, kLargestOnStream};
+    time_messages(
+        "channel", buffer, stream,
+        [&](size_t size) { channel.put_signal(peer, 0, 0, size, stream); },
+        [&](size_t) { channel.wait(peer, 1, stream); });
+    time_puts_in_kernel("channel", buffer, [&](int trips) {
+      launch_round_trips(channel.device(peer), reinterpret_cast<uint64_t*>(buffer), trips,
+                         rank() == 0, stream);
+    });
+  }
   if (!mpi_supports_cuda()) return;
-  const auto send = [&] {
+  const auto send = [&](size_t size) {
     cuda(cudaStreamSynchronize(stream));
-    mpi(MPI_Send(value, 8, MPI_BYTE, peer, 0, MPI_COMM_WORLD));
+    mpi(MPI_Send(buffer, static_cast<int>(size), MPI_BYTE, peer, 0, MPI_COMM_WORLD));
   };
-  time("mpi", send,
-       [&] { mpi(MPI_Recv(value, 8, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)); });
+  time_messages("mpi", buffer, stream, send, [&](size_t size) {
+    mpi(MPI_Recv(buffer, static_cast<int>(size), MPI_BYTE, peer, 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE));
+  });
 }
 
 void many_pieces(const gpuwire::Context& context, cudaStream_t stream) {
@@ -83,8 +64,19 @@ void many_pieces(const gpuwire::Context& context, cudaStream_t stream) {
 void stream_cases() {
   const gpuwire::Context context{MPI_COMM_WORLD};
   const Stream stream = new_stream();
-  kernel_then_message(context, stream.get());
+  messages(context, stream.get());
   many_pieces(context, stream.get());
+}
+
+void stream_collective_cases() {
+  const gpuwire::Context context{MPI_COMM_WORLD};
+  const gpuwire::Reducer reducer{context};
+  const Stream stream = new_stream();
+  const Owned in = runtime::allocate(GPUWIRE_MEMORY_DEVICE, kLargestOnStream);
+  const Owned out = runtime::allocate(GPUWIRE_MEMORY_DEVICE, kLargestOnStream);
+  time_allreduce("reducer", in.get(), out.get(), [&](size_t count) {
+    reducer.allreduce(in.get(), out.get(), count, MPI_FLOAT, MPI_SUM, stream.get());
+  });
 }
 
 /// Rank 1 receives chunks, computes on them and sends them back, each stage on its own stream.
