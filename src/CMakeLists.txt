@@ -27,10 +27,10 @@ add_library(gpuwire SHARED
   transport/node/node_memory.cpp transport/node/shm.cpp
   transport/verbs/topology.cpp
   core/peer.cpp core/progress.cpp core/route.cpp core/staged_call.cpp core/transfer.cpp
-  core/waiting.cpp core/worker.cpp
+  core/waiting.cpp core/worker.cpp core/worker_session.cpp
   p2p/choose_route.cpp p2p/dispatcher.cpp p2p/eager_recv.cpp p2p/eager_send.cpp p2p/matcher.cpp
   p2p/posted_recv.cpp p2p/private_comm.cpp p2p/probed.cpp p2p/put_send.cpp p2p/recv.cpp
-  p2p/recv_pipeline.cpp p2p/rndv_recv.cpp p2p/selector.cpp p2p/send.cpp p2p/session.cpp p2p/wire.cpp
+  p2p/recv_pipeline.cpp p2p/rndv_recv.cpp p2p/selector.cpp p2p/send.cpp p2p/wire.cpp
   stream/channel.cpp stream/channel_set.cpp stream/channel_set_routes.cpp stream/channel_set_setup.cpp
   stream/halo.cpp stream/packet_inbox.cpp stream/peer_exchange.cpp stream/plan.cpp
   stream/proxy.cpp stream/proxy_connection.cpp stream/proxy_cpus.cpp stream/queue.cpp

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "device/stream_work.hpp"
+#include "p2p/session.hpp"
 #include "stream/packet_inbox.hpp"
 #include "stream/peer_exchange.hpp"
 #include "stream/proxy_connection.hpp"
@@ -134,7 +135,7 @@ class ChannelSet final : private ProxyOp {
   Communicator comm_;
   PeerExchange exchange_{session_.worker, proxy_, comm_.get()};
   std::shared_ptr<const SignalId> first_signal_ = proxy_.reserve_signals(ProxyConnection::kSignals);
-  Session* network_ = nullptr;
+  WorkerSession* network_ = nullptr;
 
   std::optional<SharedSegment> segment_;  ///< The status, the HostWords, and slots.
   size_t host_words_size_ = 0;

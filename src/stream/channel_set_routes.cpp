@@ -120,7 +120,7 @@ void ChannelSet::try_host_reads(std::map<int, bool>& reached, std::map<int, Rout
 Route ChannelSet::predict_route(const Buffer& slots, int rank) const {
   const auto held = proxy_.lock();
   const Route route =
-      network_->selector().predict(slots, network_->worker.peer(rank), GPUWIRE_MEMORY_DEVICE);
+      proxy_.selector().predict(slots, network_->worker.peer(rank), GPUWIRE_MEMORY_DEVICE);
   if (network_->worker.settings.path != session_.worker.settings.path)
     return through_host(route, Reason::proxy_over_ucx);
   // The proxy thread may not make the CUDA call that would flush the HCA's writes.

@@ -13,12 +13,13 @@ std::unique_lock<std::mutex> Proxy::lock() {
   return held;
 }
 
-Session& Proxy::network(const Communicator& comm, const Settings& settings) {
+WorkerSession& Proxy::network(const Communicator& comm, const Settings& settings) {
   if (network_) return *network_;
   shares_cpu_ = place_proxy(thread_.native_handle(), comm, settings);
-  auto session = std::make_unique<Session>(comm.get(), settings);
+  auto session = std::make_unique<WorkerSession>(comm.get(), settings);
   session->worker.uses_cuda = session->worker.may_release = false;
   const auto held = lock();
+  selector_.emplace(session->worker);
   return *(network_ = std::move(session));
 }
 

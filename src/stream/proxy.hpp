@@ -3,7 +3,8 @@
 #include <list>
 #include <thread>
 
-#include "p2p/session.hpp"
+#include "core/worker_session.hpp"
+#include "p2p/selector.hpp"
 #include "stream/proxy_cpus.hpp"
 
 namespace gw {
@@ -20,19 +21,21 @@ class ProxyOp {
 
 /// The proxy thread, which carries channels over the network and releases streams after a failure.
 /// The program may be blocked inside CUDA, with the session's lock, until this thread acts; so it
-/// has a session and a lock of its own, and makes no CUDA call. It polls only the transports that
+/// has a worker and a lock of its own, and makes no CUDA call. It polls only the transports that
 /// carry data, so on verbs and UCX it makes no MPI call either.
 class Proxy {
  public:
   Proxy();
 
   /// Collective over `comm` the first time. Needs no lock; the session itself needs lock().
-  Session& network(const Communicator& comm, const Settings& settings);
+  WorkerSession& network(const Communicator& comm, const Settings& settings);
   [[nodiscard]] std::unique_lock<std::mutex> lock();
   /// Collective. The first of the signals for a new ChannelSet, until the owner ends.
   std::shared_ptr<const SignalId> reserve_signals(SignalId count);
 
   // These need lock().
+  /// After network().
+  Selector& selector() { return *selector_; }
   /// Has the thread poll the MPI too, which must be thread-safe.
   void use_mpi() { uses_mpi_ = true; }
   /// For the program's thread, while peers connect: also moves the active messages.
@@ -54,7 +57,8 @@ class Proxy {
   std::mutex mutex_;
   std::atomic<int> waiting_{0};
   std::atomic<bool> shares_cpu_{false};
-  std::unique_ptr<Session> network_;
+  std::unique_ptr<WorkerSession> network_;
+  std::optional<Selector> selector_;
   bool uses_mpi_ = false;
   std::optional<Error> broken_;
   std::vector<std::weak_ptr<const SignalId>> signals_;

@@ -1,8 +1,8 @@
-#include "p2p/session.hpp"
+#include "core/worker_session.hpp"
 
 namespace gw {
 
-Session::Session(MPI_Comm comm, const std::optional<Settings>& settings)
+WorkerSession::WorkerSession(MPI_Comm comm, const std::optional<Settings>& settings)
     : bootstrap{comm, settings} {
   worker.transports.open_all(bootstrap, worker.runtime->domains, worker.gpus(), worker.counters);
   worker.watch_transports();
@@ -10,7 +10,7 @@ Session::Session(MPI_Comm comm, const std::optional<Settings>& settings)
 
 /// A link that is dead for us may be dead for the MPI too, so then time is limited.
 template <class Done>
-void Session::await(const Done& done) {
+void WorkerSession::await(const Done& done) {
   const Clock::time_point deadline =
       Clock::now() + std::chrono::seconds{bootstrap.settings.link_timeout + 2};
   poll_until(worker, [&] {
@@ -23,7 +23,7 @@ void Session::await(const Done& done) {
   });
 }
 
-void Session::barrier() {
+void WorkerSession::barrier() {
   MPI_Request everyone = MPI_REQUEST_NULL;
   {
     const WorkerLock lock{worker};
@@ -32,7 +32,7 @@ void Session::barrier() {
   await([&] { return test_request(everyone); });
 }
 
-void Session::finish_transfers(bool say_goodbye) {
+void WorkerSession::finish_transfers(bool say_goodbye) {
   // No rank takes its queue pairs away while another still needs an acknowledgement.
   await([&] {
     const std::vector<Transfer*> all = worker.transfers();
@@ -56,7 +56,7 @@ void Session::finish_transfers(bool say_goodbye) {
   });
 }
 
-void Session::close(bool say_goodbye, const std::function<void()>& on_all_closing) {
+void WorkerSession::close(bool say_goodbye, const std::function<void()>& on_all_closing) {
   const auto error = error_of([&] {
     if (on_all_closing) {
       barrier();
