@@ -8,8 +8,9 @@ namespace {
 constexpr size_t kHeader = sizeof(kernel::SlotHeader);
 /// From here on, several rails save more time than the flush costs that must precede the word.
 constexpr size_t kShortestStriped = 1 * MiB;
-/// A longer two-sided put needs many polls at its target, which is told so that it does not sleep.
-constexpr size_t kLongestUnannounced = 64 * KiB;
+/// A two-sided put starts with a fragment that an MPI on TCP sends without a handshake. It gives
+/// the length of the rest, and keeps the target's proxy awake for it.
+constexpr size_t kFirstFragment = 60 * KiB;
 
 }  // namespace
 
@@ -66,19 +67,41 @@ void ProxyConnection::signal(SignalId signal) {
 void ProxyConnection::await(SignalId signal) {
   const Local to =
       signal < kCredit
-          ? own_data(params_.in.slot(signal) - kHeader, kHeader + params_.in.slot_size)
+          ? own_data(params_.in.slot(signal) - kHeader,
+                     std::min(kFirstFragment, kHeader + params_.in.slot_size))
           : own_words(&params_.words.puts_of_peer, signal == kLast ? sizeof puts_sent_ : 0);
   endpoint_.await_signal(to, params_.first_signal + signal, awaited_[signal].completion);
   awaited_[signal].posted = true;
+  awaited_[signal].needs_length = signal < kCredit;
+}
+
+bool ProxyConnection::await_rest() {
+  const SlotRing& in = params_.in;
+  bool any_on_its_way = false;
+  for (SignalId signal = kSlot; signal < kCredit; ++signal) {
+    Awaited& awaited = awaited_[signal];
+    if (awaited.needs_length && awaited.completion.done()) {
+      awaited.needs_length = false;
+      const auto* header = reinterpret_cast<kernel::SlotHeader*>(in.slot(signal)) - 1;
+      const size_t size = kHeader + std::min<size_t>(header->length, in.slot_size);
+      if (size > kFirstFragment) {
+        endpoint_.await_signal(
+            own_data(in.slot(signal) - kHeader + kFirstFragment, size - kFirstFragment),
+            params_.first_signal + signal, awaited.completion);
+      }
+    }
+    any_on_its_way = any_on_its_way || (awaited.posted && !awaited.needs_length);
+  }
+  return any_on_its_way;
 }
 
 /// True once for each put that has come with this signal.
 bool ProxyConnection::take(SignalId signal) {
   Awaited& awaited = awaited_[signal];
-  if (!awaited.posted || !awaited.completion.done()) return false;
+  if (!awaited.posted || awaited.needs_length || !awaited.completion.done()) return false;
   awaited.posted = false;
   if (signal != kLast) ++puts_taken_;
-  if (signal >= kCredit && signal <= kLong) await(signal);
+  if (signal >= kCredit && signal < kFailure) await(signal);
   return true;
 }
 
@@ -120,9 +143,14 @@ void ProxyConnection::start_put(uint64_t n) {
   if (two_sided_) {
     reinterpret_cast<kernel::SlotHeader*>(from.range.data)->length =
         static_cast<uint32_t>(out.length(n));
-    if (out.length(n) > kLongestUnannounced) signal(kLong);
+    const auto put = [&](size_t offset, size_t part) {
+      endpoint_.put(own_data(from.range.data + offset, part), {}, sending.completion,
+                    params_.first_signal + kSlot + index);
+    };
     ++puts_sent_;
-    return endpoint_.put(from, {}, sending.completion, params_.first_signal + kSlot + index);
+    put(0, std::min(size, kFirstFragment));
+    if (size > kFirstFragment) put(kFirstFragment, size - kFirstFragment);
+    return;
   }
   endpoint_.put(from, peer_data(out.offset_of(n) - kHeader), sending.completion, {});
   endpoint_.flush(sending.completion);
@@ -153,19 +181,16 @@ void ProxyConnection::put_from_buffer(uint64_t n) {
 bool ProxyConnection::receive() {
   const SlotRing& in = params_.in;
   const uint64_t before = received_ + emptied_;
-  while (take(kLong)) ++long_puts_due_;
-  for (; received_ < emptied_ + in.slot_count && take(slot_signal(received_)); ++received_) {
-    if (reinterpret_cast<kernel::SlotHeader*>(in.slot(received_))[-1].length > kLongestUnannounced)
-      --long_puts_due_;
+  const bool receives = await_rest();
+  for (; received_ < emptied_ + in.slot_count && take(slot_signal(received_)); ++received_)
     in.word(received_) = in.full_value(received_);
-  }
   // A slot is not written again before its credit, so its word stays as the GPU has left it.
   while (in.is_emptied(emptied_)) {
     if (two_sided_) await(slot_signal(emptied_));
     if (++emptied_ % slots_per_credit_ == 0)
       signal(kCredit + (emptied_ / slots_per_credit_ - 1) % 2);
   }
-  return received_ + emptied_ != before || long_puts_due_ > 0;
+  return received_ + emptied_ != before || receives;
 }
 
 void ProxyConnection::report_failure() {
@@ -176,6 +201,7 @@ void ProxyConnection::report_failure() {
 
 /// A two-sided put that nobody has taken would go to a later connection with the same signals.
 bool ProxyConnection::drain() {
+  await_rest();
   for (SignalId signal = 0; signal < kCount; ++signal) take(signal);
   return control_.done() && !awaited_[kLast].posted &&
          (!two_sided_ || puts_taken_ == params_.words.puts_of_peer) &&

@@ -55,14 +55,14 @@ class ProxyConnection {
   enum Signal : SignalId {
     kSlot = 0,
     kCredit = kernel::kQueueSlots,
-    kLong = kCredit + 2,
-    kFailure,
+    kFailure = kCredit + 2,
     kLast,
     kCount
   };
   struct Awaited {
     Completion completion;
     bool posted = false;
+    bool needs_length = false;  ///< Only the first fragment of a slot is awaited so far.
   };
   struct Sending {
     Completion completion;
@@ -83,6 +83,8 @@ class ProxyConnection {
   }
   void signal(SignalId signal);
   void await(SignalId signal);
+  /// True while a slot has begun to arrive.
+  bool await_rest();
   bool take(SignalId signal);
   void start_put(uint64_t n);
   void put_with_word(uint64_t n, size_t size);
@@ -107,7 +109,6 @@ class ProxyConnection {
   uint64_t signalled_ = 0;
   uint64_t received_ = 0;
   uint64_t emptied_ = 0;
-  int64_t long_puts_due_ = 0;
   uint64_t puts_sent_ = 0;  ///< These two count the puts that need an await_signal.
   uint64_t puts_taken_ = 0;
   enum class State : uint8_t { open, stopped, draining, cancelling, closed } state_ = State::open;
