@@ -66,6 +66,22 @@ TEST_P(Streams, AGraphReplaysAStep) {
   EXPECT_TRUE(in.holds(behind(steps)));
 }
 
+TEST_P(Streams, AGraphHoldsHalfAStep) {
+  Block out{kDevice, 1000};
+  const Block in{kDevice, out.size()};
+  const gpuwire::Plan plan = ring_plan(out.fill(rank()), in);
+  const Stream stream;
+  const Graph start{stream, [&] { plan.start(stream); }};
+  for (int step = 0; step < 3; ++step) {
+    start.launch(1);
+    plan.finish(stream);
+    stream.copy(out, in);
+  }
+  stream.synchronize();
+  plan.check();
+  EXPECT_TRUE(in.holds(behind(3)));
+}
+
 TEST_P(Streams, AGraphReplaysAQueue) {
   for (const size_t size : {size_t{1000}, 1 * MiB + 70}) {
     Block out{kDevice, size};

@@ -112,6 +112,23 @@ TEST_P(Streams, AMismatchIsReportedAndReleasesEveryStream) {
   }
 }
 
+TEST_P(Streams, ANeighbourLearnsOfAMismatchNoLaterThanOfItsBytes) {
+  const gpuwire::Queue queue{context(), {next()}};
+  const Stream stream;
+  const Block block{kDevice, 1000};
+  // Each of these may already return the error.
+  if (rank() == 0) gpuwire_queue_send(queue.get(), block.data(), 500, 1, stream);
+  if (rank() == 1) gpuwire_queue_recv(queue.get(), block.data(), 1000, 0, stream);
+  if (rank() == 1) gpuwire_queue_send(queue.get(), block.data(), 1000, 0, stream);
+  if (rank() == 0) gpuwire_queue_recv(queue.get(), block.data(), 1000, 1, stream);
+  stream.synchronize();
+  // Through a proxy, the bytes may overtake the error.
+  if (rank() == 0 && context().counter("proxy_puts") == 0) {
+    EXPECT_EQ(gpuwire_queue_check(queue.get()), GPUWIRE_ERR_PEER);
+  }
+  EXPECT_TRUE(eventually([&] { return gpuwire_queue_check(queue.get()) != GPUWIRE_SUCCESS; }));
+}
+
 TEST_P(Streams, APlanOfRandomTypes) {
   std::mt19937_64 random{5};
   std::deque<TypedBlock> blocks;
@@ -191,10 +208,10 @@ TEST_P(Streams, TwoStepsOfAPlanAreInFlight) {
 }
 
 TEST_P(Streams, AllreducesOfDifferentSizesAreReported) {
-  for (const size_t count : {size_t{2}, 50 * KiB}) {
+  for (const size_t count : {size_t{0}, size_t{2}, 50 * KiB}) {
     const gpuwire::Reducer reducer{context()};
     const Stream stream;
-    const Block block{kDevice, count * sizeof(int)};
+    const Block block{kDevice, (count + 1) * sizeof(int)};
     // A rank that comes late already gets the error here.
     gpuwire_reducer_allreduce(reducer.get(), MPI_IN_PLACE, block.data(), rank() == 0 ? 1 : count,
                               MPI_INT, MPI_SUM, stream);
@@ -238,6 +255,10 @@ TEST_P(Streams, BadInputFailsOnAllRanksAndNamesThePiece) {
                     [&] { queue.send(out.data(), 1, rank(), nullptr); }));
   EXPECT_TRUE(fails(GPUWIRE_ERR_ARGUMENT, "past the end",
                     [&] { queue.send(out.data(), 4 * MiB, next(), nullptr); }));
+  EXPECT_TRUE(fails(GPUWIRE_ERR_ARGUMENT, "Was it negative",
+                    [&] { queue.send(out.data(), SIZE_MAX, next(), nullptr); }));
+  EXPECT_TRUE(fails(GPUWIRE_ERR_ARGUMENT, "null pointer",
+                    [&] { queue.send(nullptr, 1, next(), nullptr); }));
   EXPECT_TRUE(fails(GPUWIRE_ERR_ARGUMENT, "no step", [&] { ring_plan(out, out).finish(nullptr); }));
 }
 

@@ -10,22 +10,26 @@ constexpr size_t kSlotsOffset = round_up(sizeof(kernel::AllreduceState), 256);
 /// Puts the steps of a schedule on a stream.
 class Enqueuer final : public ScheduleCursor::Visitor {
  public:
-  Enqueuer(Queue& queue, const UserStream& stream) : queue_{queue}, stream_{stream} {}
+  /// If it is `empty`, the messages have no bytes.
+  Enqueuer(Queue& queue, const UserStream& stream, bool empty)
+      : queue_{queue}, stream_{stream}, empty_{empty} {}
 
   void send(int peer, const Buffer& buffer) override { add(GPUWIRE_SEND, peer, buffer); }
   void receive(int peer, const Buffer& buffer) override { add(GPUWIRE_RECEIVE, peer, buffer); }
   void reduce(const kernel::Reduce& reduce) override {
+    if (empty_) return;
     queue_.channels().gpu().stream_work().launch(stream_, kernel::blocks_for(reduce), reduce);
   }
   void end_step() { queue_.enqueue_checked(std::exchange(transfers_, {}), stream_); }
 
  private:
   void add(gpuwire_direction direction, int peer, const Buffer& buffer) {
-    transfers_.push_back({direction, peer, buffer.range.data, buffer.range.size});
+    transfers_.push_back({direction, peer, buffer.range.data, empty_ ? 0 : buffer.range.size});
   }
 
   Queue& queue_;
   UserStream stream_;
+  bool empty_;
   std::vector<gpuwire_transfer> transfers_;
 };
 
@@ -126,7 +130,8 @@ void Reducer::enqueue(const CollectiveCall& call, void* stream) {
   const size_t size = call.in.count * datatype_of(call.in.type)->layout.size();
   const auto area = [&](const Operand& operand) {
     const Range range{pointer_to(address_of(operand.data)), size};
-    if (size > 0) require_on_gpu(gpu, allocation_of(range));
+    if (size == 0) return scratch_->buffer;
+    require_on_gpu(gpu, checked_allocation_of(range));
     return Buffer{range, {}, &gpu};
   };
   const std::array areas{area(call.in), area(call.out), scratch_->buffer};
@@ -142,10 +147,13 @@ void Reducer::enqueue(const CollectiveCall& call, void* stream) {
   } else if (std::exchange(last_stream_, stream) != stream || !direct_) {
     work.wait_for(target, {turn, started_, false});
   }
-  if (direct_) enqueue_direct(target, areas[0].range, areas[1].range.data, *reduce_op);
+  if (direct_)
+    enqueue_direct(target, areas[0].range.part(0, size), areas[1].range.data, *reduce_op);
   if (!direct_ || size > largest_direct_) {
-    const Schedule schedule = algorithms::allreduce(*tree_, size, call.in.data == call.out.data);
-    Enqueuer enqueuer{*queue_, target};
+    // A rank whose count is 0 takes part too, or others that differ from it would wait for ever.
+    const Schedule schedule =
+        algorithms::allreduce(*tree_, std::max<size_t>(size, 1), call.in.data == call.out.data);
+    Enqueuer enqueuer{*queue_, target, size == 0};
     for (ScheduleCursor steps{schedule, areas, fragment_size_, *reduce_op};
          steps.next_step(enqueuer);)
       enqueuer.end_step();

@@ -45,7 +45,7 @@ const char* text_of(Reason reason) {
     case Reason::unordered_writes:
       return "this GPU does not show a network card's writes to work that is already queued";
     case Reason::proxy_over_ucx:
-      return "UCX may call CUDA to move GPU memory, which the thread of a queue or a plan must "
+      return "UCX may call CUDA to move GPU memory, which the proxy thread of streams must "
              "not; GPUWIRE_NETWORK=verbs needs no such call";
     case Reason::transport_refused:
       return "a faster transport failed to start; the warning of one of the two ranks gives the "

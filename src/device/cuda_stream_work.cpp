@@ -19,7 +19,7 @@ CudaStreamWork::CudaStreamWork(Gpu& gpu, const ContextLife& life, CUmodule modul
   // A new GPU may run code that the driver has compiled from an older generation's PTX.
   int generation = 0;
   GW_CU(cuFuncGetAttribute, &generation, CU_FUNC_ATTRIBUTE_PTX_VERSION, slot_copy_);
-  starts_early_ = generation >= 90 && !getenv("NOPDL");
+  starts_early_ = generation >= 90;
 }
 
 UserStream CudaStreamWork::inspect(void* stream) {

@@ -11,17 +11,21 @@ Event start(Gpu* gpu, const Copy& copy) {
 
 }  // namespace
 
+Allocation checked_allocation_of(Range range) {
+  if (range.data == nullptr) {
+    throw Error{GPUWIRE_ERR_ARGUMENT, "the buffer is a null pointer, but its size is ", range.size,
+                " bytes. Check that its allocation succeeded."};
+  }
+  if (range.size > PTRDIFF_MAX || range.end() < range.begin()) {
+    throw Error{GPUWIRE_ERR_ARGUMENT, "the size ", range.size, " is too large. Was it negative?"};
+  }
+  return allocation_of(range);
+}
+
 Buffer check_buffer(const void* data, size_t size, Gpus& gpus) {
   Buffer buffer{{pointer_to(address_of(data)), size}, {}, nullptr};
   if (size == 0) return buffer;
-  if (data == nullptr) {
-    throw Error{GPUWIRE_ERR_ARGUMENT, "the buffer is a null pointer, but its size is ", size,
-                " bytes. Check that its allocation succeeded."};
-  }
-  if (size > PTRDIFF_MAX || buffer.range.end() < buffer.range.begin()) {
-    throw Error{GPUWIRE_ERR_ARGUMENT, "the size ", size, " is too large. Was it negative?"};
-  }
-  buffer.allocation = allocation_of(buffer.range);
+  buffer.allocation = checked_allocation_of(buffer.range);
   // The check is a system call, so only messages that take far longer pay for it.
   if (buffer.kind() == GPUWIRE_MEMORY_PAGEABLE && size >= 1 * MiB && !is_mapped(buffer.range)) {
     throw Error{GPUWIRE_ERR_ARGUMENT,

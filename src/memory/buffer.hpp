@@ -37,6 +37,8 @@ struct Buffer {
 
 /// Throws GPUWIRE_ERR_ARGUMENT if the range cannot be a buffer. Opens its GPU on first use.
 Buffer check_buffer(const void* data, size_t size, Gpus& gpus);
+/// The part of that check which needs no lock, for a range that is not empty.
+Allocation checked_allocation_of(Range range);
 
 /// Copies the part of the buffer that starts at `offset` into a chunk, which is in memory of this
 /// `kind`.

@@ -9,6 +9,10 @@ Channel::Channel(Session& session, Proxy& proxy, std::span<const int> peers, voi
     : buffer_{static_cast<std::byte*>(buffer), size} {
   using kernel::abi::kLongestPacket;
   static_assert(SlotRing::kFront + kLongestPacket == kernel::abi::kPacketStride);
+  // The documented bound for a peer, which has three rings through host memory.
+  static_assert(3 * kernel::kQueueSlots * kernel::abi::kPacketStride + sizeof(HostWords) +
+                    sizeof(GpuWords) <=
+                64 * KiB);
   const Communicator comm = Communicator::duplicate(session.comm().get());
   Gpu& gpu = current_gpu_of_all(session);
   const std::map<int, Naming> namings = match_peers(comm, peers);

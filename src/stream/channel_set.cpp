@@ -13,6 +13,10 @@ bool is_marked(kernel::abi::Status* status) {
          (load(status->failed) | load(status->mismatch) | load(status->out_of_range)) != 0;
 }
 
+[[noreturn]] void throw_peer_failure(int rank) {
+  throw Error{GPUWIRE_ERR_PEER, "rank ", rank, " has failed. Look for the error there."};
+}
+
 }  // namespace
 
 ChannelSet::Peer& ChannelSet::peer(int rank) {
@@ -29,6 +33,10 @@ void ChannelSet::check() {
   const auto held = proxy_.lock();
   if (error_) throw Error{*error_};
   look_for_failure(Clock::now());
+  // Its proxy thread has not seen it yet. If we failed first, it would take that for the cause.
+  for (const auto& [rank, peer] : peers_) {
+    if (is_marked(peer.status)) throw_peer_failure(rank);
+  }
 }
 
 void ChannelSet::wait_for(const UserStream& stream, const kernel::Condition& condition,
@@ -59,9 +67,7 @@ void ChannelSet::look_for_failure(Clock::time_point now) {
   const bool check_liveness = liveness_check_.due(now);
   for (auto& [rank, peer] : peers_) {
     if (peer.status == nullptr || peer.status == &status()) continue;
-    if (load(peer.status->failed) != 0) {
-      throw Error{GPUWIRE_ERR_PEER, "rank ", rank, " has failed. Look for the error there."};
-    }
+    if (load(peer.status->failed) != 0) throw_peer_failure(rank);
     if (check_liveness && SharedFile::owner_is_gone(peer.file)) {
       throw Error{GPUWIRE_ERR_PEER, "the process of rank ", rank, " has ended."};
     }

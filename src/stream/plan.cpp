@@ -160,27 +160,33 @@ Plan::Launches Plan::prepare(const Lists& lists, bool sends) {
 }
 
 void Plan::start(void* stream) {
-  channels_->check();
-  if (in_flight_ == 2)
+  const UserStream target = prepare_call(stream);
+  if (in_flight_ == 2U)
     throw Error{GPUWIRE_ERR_ARGUMENT, "two steps have not been finished. Finish one first."};
   const TraceRange trace{"start a plan: ", routes_};
-  run(gather_, stream);
+  run(gather_, target);
   channels_->counters().add_call(sent_bytes_);
-  ++in_flight_;
+  if (in_flight_) ++*in_flight_;
 }
 
 void Plan::finish(void* stream) {
-  channels_->check();
-  if (in_flight_ == 0) throw Error{GPUWIRE_ERR_ARGUMENT, "no step has been started."};
+  const UserStream target = prepare_call(stream);
+  if (in_flight_ == 0U) throw Error{GPUWIRE_ERR_ARGUMENT, "no step has been started."};
   const TraceRange trace{"finish a plan: ", routes_};
-  run(scatter_, stream);
+  run(scatter_, target);
   channels_->counters().add_call(0);
-  --in_flight_;
+  if (in_flight_) --*in_flight_;
 }
 
-void Plan::run(const Launches& launches, void* stream) {
+UserStream Plan::prepare_call(void* stream) {
+  channels_->check();
+  const UserStream target = channels_->gpu().stream_work().inspect(stream);
+  if (target.capture) in_flight_.reset();
+  return target;
+}
+
+void Plan::run(const Launches& launches, const UserStream& target) {
   StreamWork& work = channels_->gpu().stream_work();
-  const UserStream target = work.inspect(stream);
   for (const kernel::PlanCopy& op : launches) {
     for (uint32_t i = 0; !op.spins && i < op.peer_count; ++i)
       channels_->wait_for(target, kernel::condition_of(op, i), op.peers[i].waiting, op.fills);

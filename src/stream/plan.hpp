@@ -28,7 +28,8 @@ class Plan {
 
   static void require_agreement(const Communicator& comm, const Lists& out, const Lists& in);
   Launches prepare(const Lists& lists, bool sends);
-  void run(const Launches& launches, void* stream);
+  UserStream prepare_call(void* stream);
+  void run(const Launches& launches, const UserStream& target);
 
   std::optional<ChannelSet> channels_;
   std::vector<Owned> tables_;
@@ -36,7 +37,7 @@ class Plan {
   Launches scatter_;
   std::string routes_;  ///< For profilers.
   size_t sent_bytes_ = 0;
-  unsigned in_flight_ = 0;
+  std::optional<unsigned> in_flight_ = 0;  ///< Unknown once a graph may replay a call.
 };
 
 }  // namespace gw

@@ -43,9 +43,12 @@ void Queue::enqueue(std::span<const gpuwire_transfer> transfers, void* stream) {
   channels_->check();
   size_t sent = 0;
   for (const gpuwire_transfer& transfer : transfers) {
+    if (!is_send(transfer) && transfer.direction != GPUWIRE_RECEIVE)
+      throw Error{GPUWIRE_ERR_ARGUMENT, "a direction is neither GPUWIRE_SEND nor GPUWIRE_RECEIVE."};
     if (transfer.peer == MPI_PROC_NULL || transfer.size == 0) continue;
-    require_on_gpu(channels_->gpu(),
-                   allocation_of({static_cast<std::byte*>(transfer.buffer), transfer.size}));
+    require_on_gpu(
+        channels_->gpu(),
+        checked_allocation_of({static_cast<std::byte*>(transfer.buffer), transfer.size}));
     sent += is_send(transfer) ? transfer.size : 0;
   }
   enqueue_checked(transfers, channels_->gpu().stream_work().inspect(stream));

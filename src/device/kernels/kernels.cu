@@ -58,10 +58,14 @@ __device__ bool await(const Condition& condition, const abi::Status& status, uin
 
 /// Reads of one word in host memory are serialized, so block 0 polls and then tells the others.
 /// `use` tells this kernel from those that wait for later uses of the slot, on other streams.
-__device__ void follow_first_block(GridState& grid, uint32_t use) {
+/// A failure releases those together, so that one may overwrite what another's blocks wait for.
+__device__ void follow_first_block(GridState& grid, uint32_t use, const abi::Status& status) {
+  constexpr unsigned kPeriod = 4096;
   const cuda::atomic_ref<uint32_t, cuda::thread_scope_device> ready{grid.ready};
-  while (blockIdx.x != 0 && threadIdx.x == 0 &&
-         ready.load(cuda::memory_order_acquire) != 2 * use + 1) {
+  for (unsigned polls = 1;
+       blockIdx.x != 0 && threadIdx.x == 0 && ready.load(cuda::memory_order_acquire) != 2 * use + 1;
+       ++polls) {
+    if (polls % kPeriod == 0 && One::load(&status.failed) != 0) break;
   }
   __syncthreads();
   if (blockIdx.x == 0 && threadIdx.x == 0 && gridDim.x > 1)
@@ -95,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   GridState& grid = op.state->grids[use % kQueueSlots];
   if (op.spins && threadIdx.x == 0 && (op.words_on_gpu || blockIdx.x == 0))
     await(condition, *op.status, op.waiting, op.fills);
-  if (op.spins && !op.words_on_gpu) follow_first_block(grid, condition.value);
+  if (op.spins && !op.words_on_gpu) follow_first_block(grid, condition.value, *op.status);
   __syncthreads();
   std::byte* slot = slot_of(op, use);
   // The last thread is the one least likely to have bytes to move.
@@ -119,7 +123,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   if (op.spins) {
     if (blockIdx.x == 0 && threadIdx.x < op.peer_count)
       await(condition_of(op, threadIdx.x), *op.status, op.peers[threadIdx.x].waiting, op.fills);
-    follow_first_block(op.state->grid, 0);
+    follow_first_block(op.state->grid, 0, *op.status);
   }
   work(op, op.table + step % 2 * op.segment_count, {blockIdx.x, threadIdx.x, kThreads}, gridDim.x);
   if (!is_last(&op.state->grid.finished_blocks)) return;

@@ -68,5 +68,5 @@ int main(int argc, char** argv) {
          "the longest wait for a message; by default GPUWIRE_LINK_TIMEOUT + 30",
          [&](const std::string& text) { options.timeout = gw::tools::timeout_from(text); }}},
        [&] { return gw::tools::run(options); },
-       MPI_THREAD_MULTIPLE});  // A plan between nodes needs it.
+       MPI_THREAD_MULTIPLE});  // A plan that the MPI carries needs it.
 }
