@@ -49,7 +49,7 @@ gpuwire_result start(const char* name, gpuwire_context context, gpuwire_request*
     gpuwire_request& started = request != nullptr ? *request : own;
     started = nullptr;
     started = locked(context, [&](Context& state) {
-      CollectiveCall call = checked(describe(RankAndSize{state.team->rank(), state.team->size()}));
+      CollectiveCall call = checked(describe(CallRanks{state.team->rank(), state.team->size()}));
       const auto on_copies = [types = call.keep_types()](const CollectiveCall& staged,
                                                          MPI_Comm comm, MPI_Request* in_mpi) {
         return start_in_mpi(staged, comm, in_mpi);
@@ -70,21 +70,21 @@ using Type = MPI_Datatype;
 
 gpuwire_result gpuwire_bcast(gpuwire_context context, void* buffer, size_t count, Type type,
                              int root, gpuwire_request* request) {
-  return start(__func__, context, request, [&](RankAndSize self) {
+  return start(__func__, context, request, [&](CallRanks self) {
     return calls::bcast(self, buffer, narrowed(count), type, root);
   });
 }
 
 gpuwire_result gpuwire_allgather(gpuwire_context context, In in, void* out, size_t count, Type type,
                                  gpuwire_request* request) {
-  return start(__func__, context, request, [&](RankAndSize self) {
+  return start(__func__, context, request, [&](CallRanks self) {
     return calls::allgather(self, in, narrowed(count), type, out, narrowed(count), type);
   });
 }
 
 gpuwire_result gpuwire_allgatherv(gpuwire_context context, In in, void* out, const int* counts,
                                   const int* displacements, Type type, gpuwire_request* request) {
-  return start(__func__, context, request, [&](RankAndSize self) {
+  return start(__func__, context, request, [&](CallRanks self) {
     return calls::allgatherv(self, in, (&required(counts, "counts"))[self.rank], type, out, counts,
                              displacements, type);
   });
@@ -92,7 +92,7 @@ gpuwire_result gpuwire_allgatherv(gpuwire_context context, In in, void* out, con
 
 gpuwire_result gpuwire_alltoall(gpuwire_context context, In in, void* out, size_t count, Type type,
                                 gpuwire_request* request) {
-  return start(__func__, context, request, [&](RankAndSize self) {
+  return start(__func__, context, request, [&](CallRanks self) {
     return calls::alltoall(self, in, narrowed(count), type, out, narrowed(count), type);
   });
 }
@@ -101,7 +101,7 @@ gpuwire_result gpuwire_alltoallv(gpuwire_context context, In in, const int* in_c
                                  const int* in_displacements, void* out, const int* out_counts,
                                  const int* out_displacements, Type type,
                                  gpuwire_request* request) {
-  return start(__func__, context, request, [&](RankAndSize self) {
+  return start(__func__, context, request, [&](CallRanks self) {
     return calls::alltoallv(self, in, in_counts, in_displacements, type, out, out_counts,
                             out_displacements, type);
   });
@@ -109,21 +109,21 @@ gpuwire_result gpuwire_alltoallv(gpuwire_context context, In in, const int* in_c
 
 gpuwire_result gpuwire_reduce(gpuwire_context context, In in, void* out, size_t count, Type type,
                               MPI_Op op, int root, gpuwire_request* request) {
-  return start(__func__, context, request, [&](RankAndSize self) {
+  return start(__func__, context, request, [&](CallRanks self) {
     return calls::reduce(self, in, out, narrowed(count), type, op, root);
   });
 }
 
 gpuwire_result gpuwire_allreduce(gpuwire_context context, In in, void* out, size_t count, Type type,
                                  MPI_Op op, gpuwire_request* request) {
-  return start(__func__, context, request, [&](RankAndSize self) {
+  return start(__func__, context, request, [&](CallRanks self) {
     return calls::allreduce(self, in, out, narrowed(count), type, op);
   });
 }
 
 gpuwire_result gpuwire_reduce_scatter(gpuwire_context context, In in, void* out, const int* counts,
                                       Type type, MPI_Op op, gpuwire_request* request) {
-  return start(__func__, context, request, [&](RankAndSize self) {
+  return start(__func__, context, request, [&](CallRanks self) {
     return calls::reduce_scatter(self, in, out, counts, type, op);
   });
 }

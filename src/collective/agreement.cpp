@@ -30,7 +30,7 @@ void Agreement::post(unsigned round) const {
     const auto buffers = direct_ != nullptr ? direct_->buffers_for(rank) : std::nullopt;
     am_.post(team_.peer(rank), kProposalAm,
              Proposal{call_, arrivals_.fragment_size, *arrivals_.signature, slot,
-                      arrivals_.for_direct ? 1U : 0U},
+                      arrivals_.for_direct ? 1U : 0U, arrivals_.any_gpu ? 1U : 0U},
              buffers ? bytes_of(*buffers) : Bytes{});
   });
 }

@@ -8,6 +8,9 @@ constexpr unsigned kUp = 0;
 constexpr unsigned kHandOver = kUp + 2 * Tree::kMostLevels;
 constexpr unsigned kDown = kHandOver + 1;
 
+/// How many ranks the root of a gather or a scatter serves at a time.
+constexpr int kRootWindow = 64;
+
 unsigned step_up(const Tree::Level& level) { return kHandOver - 2 - 2 * level.depth; }
 
 /// Chunks cost a further step, which within a node takes as long as several megabytes do.
@@ -133,10 +136,10 @@ Schedule alltoall(const Tree& tree, Blocks in, Blocks out, bool in_place) {
   for (int round = 0; round < tree.size(); ++round) {
     const int peer = (round - tree.rank() + tree.size()) % tree.size();
     const unsigned step = 2 * (round / kWindow);
-    const Place to{Area::output, out[peer].offset};
+    const Place to = out[peer].in(Area::output);
     if (!in_place) {
       schedule.receive(step, peer, to, out[peer].size);
-      schedule.send(step, peer, {Area::input, in[peer].offset}, in[peer].size);
+      schedule.send(step, peer, in[peer].in(Area::input), in[peer].size);
     } else if (peer != tree.rank()) {
       std::optional<Place>& slot = slots[round % kWindow];
       if (!slot) slot = schedule.new_slot();
@@ -145,6 +148,28 @@ Schedule alltoall(const Tree& tree, Blocks in, Blocks out, bool in_place) {
       schedule.copy(step + 1, tree.rank(), to, *slot, out[peer].size);
     }
   }
+  return schedule;
+}
+
+// Each block takes one transfer. A tree would copy it again, and only saves messages.
+
+Schedule gather(const Tree& tree, Blocks blocks, size_t own, int root) {
+  Schedule schedule;
+  for (int peer = 0; peer < std::ssize(blocks); ++peer) {
+    if (peer != root || own > 0)
+      schedule.receive(peer / kRootWindow, peer, blocks[peer].in(Area::output), blocks[peer].size);
+  }
+  schedule.send(tree.rank() / kRootWindow, root, {Area::input, 0}, own);
+  return schedule;
+}
+
+Schedule scatter(const Tree& tree, Blocks blocks, size_t own, int root) {
+  Schedule schedule;
+  for (int peer = 0; peer < std::ssize(blocks); ++peer) {
+    if (peer != root || own > 0)
+      schedule.send(peer / kRootWindow, peer, blocks[peer].in(Area::input), blocks[peer].size);
+  }
+  schedule.receive(tree.rank() / kRootWindow, root, {Area::output, 0}, own);
   return schedule;
 }
 
@@ -196,6 +221,39 @@ Schedule reduce_scatter(const Tree& tree, Blocks blocks, bool in_place) {
     const Place sum = Chunk{schedule, tree, block, root}.reduce_up(
         is_own && !detours ? std::optional{result} : std::nullopt);
     if (is_own && detours) schedule.copy(kHandOver, root, result, sum, block.size);
+  }
+  return schedule;
+}
+
+/// A dissemination. After each round, a rank's running sum covers `radix` times as many ranks.
+Schedule scan(const Tree& tree, size_t size, bool inclusive, bool in_place) {
+  const int64_t radix = tree.spans_nodes() ? 2 : Tree::kRadix;
+  const int own = tree.rank();
+  const Place result{Area::output, 0};
+  Schedule schedule;
+  Place sum{Area::input, 0};
+  if (inclusive && own == 0 && !in_place) schedule.reduce(0, result, {&sum, 1}, size);
+  std::vector<Place> slots;
+  unsigned step = 0;
+  for (int64_t stride = 1; stride < tree.size(); stride *= radix, step += 3) {
+    std::vector<Place> terms;
+    for (int64_t distance = (radix - 1) * stride; distance > 0; distance -= stride) {
+      if (own + distance < tree.size())
+        schedule.send(step, static_cast<int>(own + distance), sum, size);
+      if (distance > own) continue;
+      if (terms.size() == slots.size()) slots.push_back(schedule.new_slot());
+      terms.push_back(slots[terms.size()]);
+      schedule.receive(step, static_cast<int>(own - distance), terms.back(), size);
+    }
+    if (terms.empty()) continue;
+    terms.push_back(sum);
+    if (inclusive || own + stride * radix < tree.size()) {
+      if (sum.area == Area::input) sum = inclusive ? result : schedule.new_slot();
+      schedule.reduce(step + 1, sum, terms, size);
+    }
+    if (inclusive) continue;
+    terms.back() = result;
+    schedule.reduce(step + 2, result, {terms.data(), terms.size() - (stride == 1 ? 1 : 0)}, size);
   }
   return schedule;
 }

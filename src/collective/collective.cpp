@@ -13,19 +13,48 @@ Collective::Collective(std::shared_ptr<Team> team, const char* name, const Colle
   Teams& teams = team_->teams_;
   session_.worker.check_health();
   // Staging accepts more than a task does, such as blocks in several allocations.
+  const bool invited = team_->is_invited();
   if (teams.enabled() &&
-      error_of([&] { task_ = task_for(call, team_->tree(), session_.worker.gpus()); })) {
+      error_of([&] { task_ = task_for(call, team_->tree(), session_.worker.gpus(), invited); })) {
     call.check_blocks(session_.worker.gpus());
   }
-  const bool bystander =
-      task_ && task_->gpu == nullptr && lies_on_host(call, session_.worker.gpus());
-  const size_t fragment_size = task_ && !bystander ? reserve_scratch() : 0;
+  const size_t fragment_size = task_ ? reserve_scratch() : 0;
   if (fragment_size > 0 && team_->started_ >= team_->no_direct_until_ &&
       DirectCollective::suits(call, *task_, *team_) &&
       !direct_.emplace(session_, *team_, call, *task_).usable()) {
     direct_.reset();
   }
+  enqueue();
+  propose(fragment_size);
+}
 
+Collective::Collective(std::shared_ptr<Team> team, const char* name, const CollectiveCall& call,
+                       const AgreedTask& agreed)
+    : Request{team->teams_.session().worker},
+      team_{std::move(team)},
+      session_{team_->teams_.session()},
+      name_{name},
+      call_{call},
+      task_{agreed.task},
+      scratch_{agreed.scratch} {
+  session_.worker.check_health();
+  for (const Buffer& area : task_->areas) area.await_blocking_copies();
+  if (agreed.direct && team_->started_ >= team_->no_direct_until_ &&
+      !direct_.emplace(session_, *team_, call, *task_).usable())
+    direct_.reset();
+  enqueue();
+  // There the proposals also tell that the buffers are ready.
+  if (agreed.direct) {
+    propose(agreed.fragment_size);
+    return;
+  }
+  arrivals_->merge({id_, agreed.fragment_size, 0, 0, 0, 1});
+  state_ = State::agreed;
+  worker().poll(Clock::now());
+}
+
+void Collective::enqueue() {
+  Teams& teams = team_->teams_;
   id_ = {team_->id_, team_->started_ + 1};
   arrivals_ = teams.arrivals_for(id_);
   ++team_->started_;
@@ -34,10 +63,15 @@ Collective::Collective(std::shared_ptr<Team> team, const char* name, const Colle
   team_->queue_.push_back(this);
   worker().mark_busy();
   if (TraceRange::enabled()) trace_.begin(text() + ": waiting");
-  agreement_.emplace(
-      session_.worker.am(), *team_, *arrivals_,
-      Proposal{id_, fragment_size, task_ ? task_->signature : 0, 0, direct_ ? 1U : 0U},
-      direct_ ? &*direct_ : nullptr);
+}
+
+void Collective::propose(size_t fragment_size) {
+  // A rank without bytes counts as one with a GPU if it has come uninvited.
+  const bool has_gpu = task_ && (task_->gpu != nullptr || !lies_on_host(call_, worker().gpus()));
+  agreement_.emplace(session_.worker.am(), *team_, *arrivals_,
+                     Proposal{id_, fragment_size, task_ ? task_->signature : 0, 0,
+                              direct_ ? 1U : 0U, has_gpu ? 1U : 0U},
+                     direct_ ? &*direct_ : nullptr);
   // The program may not call again for a long time, and the others need its proposal.
   worker().poll(Clock::now());
 }
@@ -53,7 +87,7 @@ Collective::~Collective() {
 }
 
 std::string Collective::text() const {
-  const size_t size = task_ ? std::max(task_->areas[0].range.size, task_->areas[1].range.size) : 0;
+  const size_t size = task_ ? std::max(task_->areas[0].range.size, task_->result_size) : 0;
   return cat(call_.name(), " over ", team_->size(), " ranks",
              task_ ? cat(", ", size, " bytes") : "");
 }
@@ -73,6 +107,7 @@ size_t Collective::reserve_scratch() {
   const Schedule& schedule = task_->schedule;
   const size_t wanted = schedule.slots() * schedule.slot_size();
   if (wanted == 0) return Schedule::kWhole;
+  if (task_->gpu == nullptr) return 0;
   const auto size_of = [&](const auto& s) {
     return s && s->buffer.gpu == task_->gpu ? s->buffer.range.size : 0;
   };
@@ -136,7 +171,7 @@ void Collective::fail(const Error& error) {
 }
 
 void Collective::succeed(const Route& route) {
-  outcome_ = {std::nullopt, task_->areas[static_cast<size_t>(Area::output)].range.size, route};
+  outcome_ = {std::nullopt, task_->result_size, route};
   session_.worker.counters.gpu_collectives.add(outcome_.size);
   ran_on_gpu_ = true;
   state_ = State::done;
@@ -169,13 +204,20 @@ bool Collective::wind_down() {
   return (!executor_ || executor_->wind_down(*outcome_.error)) && !busy;
 }
 
+void Collective::conclude_agreement(bool agreed) {
+  state_ = agreed && arrivals_->any_gpu ? State::agreed : State::rejected;
+  if (call_.reduces() || !task_) return;
+  if (!agreed && task_->gpu != nullptr) team_->invite(id_.number);
+  if (state_ == State::agreed && task_->gpu == nullptr) team_->accept_invitation(id_.number);
+}
+
 void Collective::step(Clock::time_point now, Ahead& ahead) {
   if (state_ == State::failing) return;
   if (arrivals_->error) throw Error{*arrivals_->error};
   if (state_ == State::agreeing) {
     const Agreement::Result result = agreement_->advance();
     if (result != Agreement::Result::pending)
-      state_ = result == Agreement::Result::agreed ? State::agreed : State::rejected;
+      conclude_agreement(result == Agreement::Result::agreed);
   }
   if (state_ == State::rejected && !(fallback_ && ahead.agreeing)) fall_back();
   if (!ahead.agreeing && !ahead.running) run();

@@ -6,6 +6,14 @@
 
 namespace gw {
 
+/// What the ranks have agreed on once, for all the rounds of a persistent collective.
+struct AgreedTask {
+  Task task;
+  std::shared_ptr<Scratch> scratch;
+  size_t fragment_size;
+  bool direct;
+};
+
 /// One rank's part in one collective, from the agreement to the end. Needs the lock.
 class Collective final : public Request {
  public:
@@ -17,6 +25,8 @@ class Collective final : public Request {
   /// without one, that is left to the caller. If this throws, the call has had no effect.
   Collective(std::shared_ptr<Team> team, const char* name, const CollectiveCall& call,
              Fallback fallback = {});
+  Collective(std::shared_ptr<Team> team, const char* name, const CollectiveCall& call,
+             const AgreedTask& agreed);
   Collective(const Collective&) = delete;
   Collective& operator=(const Collective&) = delete;
   ~Collective() override;
@@ -41,6 +51,9 @@ class Collective final : public Request {
     bool running = false;
   };
 
+  void enqueue();
+  void propose(size_t fragment_size);
+  void conclude_agreement(bool agreed);
   bool try_finish() override;
   size_t expected_copies() const { return executor_ ? executor_->expected_copies() : 0; }
   std::string text() const;

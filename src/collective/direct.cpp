@@ -7,7 +7,8 @@ constexpr auto kInput = static_cast<size_t>(Area::input);
 constexpr auto kOutput = static_cast<size_t>(Area::output);
 
 Event launch(Gpu& gpu, const kernel::Reduce& chunk) {
-  if (chunk.sources > 1 || chunk.targets > 1) return gpu.reduce(chunk);
+  if (chunk.sources > 1 || chunk.targets > 1 || kernel::is_padded(chunk.reduce_op.data_type))
+    return gpu.reduce(chunk);
   return gpu.copy({chunk.to[0], chunk.from[0], chunk.size,
                    chunk.completion.leaves_gpu ? Direction::to_peer : Direction::within});
 }
@@ -15,9 +16,11 @@ Event launch(Gpu& gpu, const kernel::Reduce& chunk) {
 }  // namespace
 
 bool DirectCollective::suits(const CollectiveCall& call, const Task& task, Team& team) {
-  return call.kind != CollectiveCall::alltoall && call.kind != CollectiveCall::reduce_scatter &&
-         !call.out.counts.given() && task.gpu != nullptr && !task.areas[kInput].layout &&
-         !task.areas[kOutput].layout && team.size() > 1 &&
+  const bool has_form = call.kind <= CollectiveCall::allgather ||
+                        call.kind == CollectiveCall::reduce ||
+                        call.kind == CollectiveCall::allreduce || (call.scans() && !call.in_place);
+  return has_form && !call.out.counts.given() && task.gpu != nullptr &&
+         !task.areas[kInput].layout && !task.areas[kOutput].layout && team.size() > 1 &&
          team.size() <= static_cast<int>(kernel::kMostSources) && !team.tree().spans_nodes();
 }
 
@@ -31,7 +34,7 @@ DirectCollective::DirectCollective(Session& session, const Team& team, const Col
       in_place_{call.in_place},
       size_{task.areas[call.reduces() ? kInput : kOutput].range.size},
       // While one rank's links suffice, further launches would only add to the time.
-      all_work_{kind_ == CollectiveCall::allgather ||
+      all_work_{kind_ == CollectiveCall::allgather || call.scans() ||
                 (size_ * (team.size() - 1) > 2 * MiB && (call.reduces() || team.size() > 2))} {
   const Peer& next = session.worker.peer(team.peer((team.rank() + 1) % team.size()));
   for (const size_t area : {kInput, kOutput}) {
@@ -39,7 +42,8 @@ DirectCollective::DirectCollective(Session& session, const Team& team, const Col
     ends_[area].side = Selector::side_of(task.areas[area], next);
     const Route route = session.selector().prepare_receive(
         task.areas[area], next, Side{GPUWIRE_MEMORY_DEVICE}, ends_[area]);
-    usable_ = usable_ && route.transport == TransportId::ipc && route.at_receiver == Staging::none;
+    usable_ = usable_ && task.areas[area].gpu != nullptr && route.transport == TransportId::ipc &&
+              route.at_receiver == Staging::none;
   }
   if (usable_) task.gpu->flush_remote_writes_for_peers();
 }
@@ -60,11 +64,11 @@ std::optional<RemoteBuffers> DirectCollective::buffers_for(int rank) const {
 kernel::Reduce DirectCollective::map_chunk(const EarlyArrivals& arrivals) const {
   const int own = team_.rank();
   const bool gathers = kind_ == CollectiveCall::allgather;
+  const bool split = all_work_ && kind_ < CollectiveCall::scan;
   const size_t length = gathers ? size_ / team_.size()
-                        : all_work_
-                            ? round_up(divide_up(size_, team_.size()), Schedule::kSlotAlignment)
-                            : size_;
-  const size_t offset = all_work_ ? std::min(own * length, size_) : 0;
+                        : split ? round_up(divide_up(size_, team_.size()), Schedule::kSlotAlignment)
+                                : size_;
+  const size_t offset = split ? std::min(own * length, size_) : 0;
   kernel::Reduce chunk{};
   chunk.size = std::min(length, size_ - offset);
   chunk.reduce_op = task_.reduce_op;
@@ -77,6 +81,13 @@ kernel::Reduce DirectCollective::map_chunk(const EarlyArrivals& arrivals) const 
     chunk.completion.leaves_gpu |= buffer.gpu != task_.gpu->identity();
     return peer.endpoint(TransportId::ipc).map(key->at(buffer.address, size_), task_.gpu) + offset;
   };
+  if (kind_ >= CollectiveCall::scan) {
+    const int terms = kind_ == CollectiveCall::scan ? own + 1 : own;
+    for (int rank = 0; rank < terms; ++rank) chunk.from[chunk.sources++] = reach(rank, kInput);
+    if (terms > 0) chunk.to[chunk.targets++] = reach(own, kOutput);
+    if (terms == 0) chunk.size = 0;
+    return chunk;
+  }
   const int holder = gathers ? own : root_;
   for (int rank = 0; rank < team_.size(); ++rank) {
     if (kind_ >= CollectiveCall::reduce) {
@@ -104,10 +115,12 @@ DirectCollective::Result DirectCollective::advance(CallId id, const EarlyArrival
   const bool works = has_chunk(team_.rank());
   const unsigned others = (all_work_ ? team_.size() : 1) - (works ? 1 : 0);
   // A reduction may overwrite its terms, so then no chunk starts unless all can.
-  const bool together = all_work_ && kind_ >= CollectiveCall::reduce;
+  const bool together =
+      all_work_ && kind_ >= CollectiveCall::reduce && kind_ < CollectiveCall::scan;
   if (works && state_ == State::mapping) {
     const auto error = error_of([&] { chunk_ = map_chunk(arrivals); });
     if (error) warn_once("direct", cat("collectives take more steps: ", error->what()));
+    unmapped_ = error.has_value();
     if (error || together) tell_all(id, error ? Report::refused : Report::mapped);
     state_ = error ? State::reported : State::await_mapped;
   }
@@ -128,7 +141,7 @@ DirectCollective::Result DirectCollective::advance(CallId id, const EarlyArrival
       arrivals.reports[Report::done] + arrivals.reports[Report::refused] < others) {
     return Result::pending;
   }
-  const bool refused = arrivals.reports[Report::refused] > 0 || (works && chunk_.sources == 0);
+  const bool refused = arrivals.reports[Report::refused] > 0 || unmapped_;
   return refused ? Result::refused : Result::done;
 }
 

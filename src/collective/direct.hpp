@@ -42,6 +42,7 @@ class DirectCollective {
   size_t size_;
   bool all_work_;
   bool usable_ = true;
+  bool unmapped_ = false;
   std::array<PreparedSide, 2> ends_;
   State state_ = State::mapping;
   kernel::Reduce chunk_{};

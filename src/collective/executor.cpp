@@ -9,7 +9,7 @@ Executor::Executor(Session& session, const Team& team, CallId id, const Task& ta
       id_{id},
       gpu_{task.gpu},
       arrivals_{arrivals},
-      cursor_{task.schedule, task.areas, arrivals.fragment_size, task.reduce_op},
+      cursor_{task.schedule, task.areas, arrivals.fragment_size, task.reduce_op, task.padded},
       awaited_{&session.worker.pool},
       sends_{&session.worker.pool},
       receives_{&session.worker.pool} {}

@@ -5,13 +5,17 @@
 #include <bit>
 #include <unordered_map>
 
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
+
 namespace gw {
 namespace {
 
 using kernel::DataType;
 using kernel::Operator;
 
-enum Family : uint8_t { kArithmetic = 1, kOrder = 2, kLogic = 4, kBits = 8 };
+enum Family : uint8_t { kArithmetic = 1, kOrder = 2, kLogic = 4, kBits = 8, kLocation = 16 };
 
 struct Element {
   DataType data_type;
@@ -56,6 +60,30 @@ std::unordered_map<MPI_Datatype, Element> known_elements() {
   add(DataType::f32, DataType::f64, 4, kArithmetic | kOrder, {MPI_REAL4, MPI_REAL8});
   add(DataType::c32, DataType::c64, 8, kArithmetic, {MPI_COMPLEX8, MPI_COMPLEX16});
 #endif
+  const auto add_one = [&](DataType data_type, unsigned size, int families, MPI_Datatype type) {
+    add(data_type, data_type, size, families, {type});
+  };
+  add_one(DataType::logical, 4, kLogic, MPI_LOGICAL);
+  add_one(DataType::i32_i32, 8, kLocation, MPI_2INT);
+  add_one(DataType::i32_i32, 8, kLocation, MPI_2INTEGER);
+  add_one(DataType::f32_i32, 8, kLocation, MPI_FLOAT_INT);
+  add_one(DataType::f32_f32, 8, kLocation, MPI_2REAL);
+  add_one(DataType::f64_f64, 16, kLocation, MPI_2DOUBLE_PRECISION);
+  add_one(DataType::i16_i32, 6, kLocation, MPI_SHORT_INT);
+  add_one(DataType::i64_i32, 12, kLocation, MPI_LONG_INT);
+  add_one(DataType::f64_i32, 12, kLocation, MPI_DOUBLE_INT);
+#ifdef MPIX_C_FLOAT16
+  add_one(DataType::f16, 2, kArithmetic | kOrder, MPIX_C_FLOAT16);
+#endif
+#ifdef MPIX_SHORT_FLOAT
+  add_one(DataType::f16, 2, kArithmetic | kOrder, MPIX_SHORT_FLOAT);
+#endif
+#ifdef MPI_REAL2
+  add_one(DataType::f16, 2, kArithmetic | kOrder, MPI_REAL2);
+#endif
+#ifdef MPIX_BFLOAT16
+  add_one(DataType::bf16, 2, kArithmetic | kOrder, MPIX_BFLOAT16);
+#endif
   return known;
 }
 
@@ -63,28 +91,34 @@ std::unordered_map<MPI_Datatype, Element> known_elements() {
 
 std::optional<kernel::ReduceOp> reduce_op_of(MPI_Op op, MPI_Datatype type) {
   static const auto elements = known_elements();
-  // In the order of kernel::Operator.
-  static const std::array<std::pair<MPI_Op, Family>, 10> operators{{{MPI_SUM, kArithmetic},
-                                                                    {MPI_PROD, kArithmetic},
-                                                                    {MPI_MIN, kOrder},
-                                                                    {MPI_MAX, kOrder},
-                                                                    {MPI_LAND, kLogic},
-                                                                    {MPI_LOR, kLogic},
-                                                                    {MPI_LXOR, kLogic},
-                                                                    {MPI_BAND, kBits},
-                                                                    {MPI_BOR, kBits},
-                                                                    {MPI_BXOR, kBits}}};
+  struct Known {
+    MPI_Op op;
+    Family family;
+    Operator on_gpu;
+  };
+  static const std::array<Known, 12> operators{{{MPI_SUM, kArithmetic, Operator::sum},
+                                                {MPI_PROD, kArithmetic, Operator::prod},
+                                                {MPI_MIN, kOrder, Operator::min},
+                                                {MPI_MAX, kOrder, Operator::max},
+                                                {MPI_LAND, kLogic, Operator::land},
+                                                {MPI_LOR, kLogic, Operator::lor},
+                                                {MPI_LXOR, kLogic, Operator::lxor},
+                                                {MPI_BAND, kBits, Operator::band},
+                                                {MPI_BOR, kBits, Operator::bor},
+                                                {MPI_BXOR, kBits, Operator::bxor},
+                                                {MPI_MINLOC, kLocation, Operator::min},
+                                                {MPI_MAXLOC, kLocation, Operator::max}}};
   const auto element = elements.find(type);
   const auto* found = std::find_if(operators.begin(), operators.end(),
-                                   [&](const auto& known) { return known.first == op; });
+                                   [&](const auto& known) { return known.op == op; });
   if (element == elements.end() || found == operators.end() ||
-      (element->second.families & found->second) == 0) {
+      (element->second.families & found->family) == 0) {
     return std::nullopt;
   }
   DataType data_type = element->second.data_type;
-  if (found->second != kOrder && data_type >= DataType::i8 && data_type <= DataType::i64)
+  if (found->family != kOrder && data_type >= DataType::i8 && data_type <= DataType::i64)
     data_type = static_cast<DataType>(static_cast<int>(data_type) - static_cast<int>(DataType::i8));
-  return kernel::ReduceOp{data_type, static_cast<Operator>(found - operators.begin())};
+  return kernel::ReduceOp{data_type, found->on_gpu};
 }
 
 }  // namespace gw

@@ -122,9 +122,9 @@ void Reducer::enqueue_direct(const UserStream& stream, Range in, std::byte* out,
 
 void Reducer::enqueue(const CollectiveCall& call, void* stream) {
   const auto reduce_op = call.reduce_op();
-  if (!reduce_op) {
+  if (!reduce_op || kernel::is_padded(reduce_op->data_type)) {
     throw Error{GPUWIRE_ERR_UNSUPPORTED,
-                "the GPU cannot do this operation on this type. Use gpuwire_allreduce."};
+                "a reducer lacks this operation on this type. Use gpuwire_allreduce."};
   }
   Gpu& gpu = channels().gpu();
   const size_t size = call.in.count * datatype_of(call.in.type)->layout.size();

@@ -32,7 +32,11 @@ Buffer ScheduleCursor::at(Place place, size_t size) const {
 
 void ScheduleCursor::visit(const Schedule::Action& action, Visitor& visitor) const {
   const size_t size = std::min(fragment_size_, action.size - passed_);
-  const Buffer buffer = at(action.place, size);
+  Buffer buffer = at(action.place, size);
+  if (padded_ && action.kind != Schedule::Action::reduce) {
+    buffer.range.size = size / padded_->extent() * padded_->size();
+    buffer.layout = padded_;
+  }
   if (action.kind == Schedule::Action::send) return visitor.send(action.peer, buffer);
   if (action.kind == Schedule::Action::receive) return visitor.receive(action.peer, buffer);
   kernel::Reduce reduce{{}, {buffer.range.data}, {}, size, 1, 0, reduce_op_};

@@ -9,7 +9,8 @@
 
 namespace gw {
 
-enum class Area : uint8_t { input, output, scratch };
+/// From `first_block` on, each number is a block that has a datatype of its own.
+enum class Area : uint32_t { input, output, scratch, first_block };
 
 struct Place {
   Area area;
@@ -79,9 +80,14 @@ class ScheduleCursor {
   };
 
   /// The buffers are in the order of Area. Both they and the schedule must outlive this.
-  ScheduleCursor(const Schedule& schedule, const std::array<Buffer, 3>& areas, size_t fragment_size,
-                 kernel::ReduceOp reduce_op)
-      : schedule_{schedule}, areas_{areas}, fragment_size_{fragment_size}, reduce_op_{reduce_op} {}
+  /// If the elements are `padded`, the buffers hold the padding too, and messages leave it out.
+  ScheduleCursor(const Schedule& schedule, std::span<const Buffer> areas, size_t fragment_size,
+                 kernel::ReduceOp reduce_op, std::shared_ptr<const Layout> padded = {})
+      : schedule_{schedule},
+        areas_{areas},
+        fragment_size_{fragment_size},
+        reduce_op_{reduce_op},
+        padded_{std::move(padded)} {}
 
   /// Shows the visitor the actions of the next step, which may run side by side once the last
   /// step has finished. False if there is none.
@@ -92,9 +98,10 @@ class ScheduleCursor {
   void visit(const Schedule::Action& action, Visitor& visitor) const;
 
   const Schedule& schedule_;
-  const std::array<Buffer, 3>& areas_;
+  std::span<const Buffer> areas_;
   size_t fragment_size_;
   kernel::ReduceOp reduce_op_;
+  std::shared_ptr<const Layout> padded_;
   size_t passed_ = 0;  ///< Bytes of each action that earlier rounds have dealt with.
   size_t next_ = 0;
 };

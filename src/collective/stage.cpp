@@ -22,11 +22,23 @@ std::byte* Stage::allocate(size_t size) {
   return bounce.data();
 }
 
-void Stage::mirror(Use use, const Buffer& buffer, const Buffer& on_host) {
+void Stage::download_if_read(const Mirror& mirror) const {
+  if (mirror.use == Use::write) return;
   const TraceRange trace{"staging: to the host"};
-  const Worker& worker = session_->worker;
-  if (use != Use::write) download(buffer, on_host, worker.runtime->pools, worker.settings);
-  if (use != Use::read) results_.emplace_back(buffer, on_host);
+  download(mirror.on_gpu, mirror.on_host, session_->worker.runtime->pools,
+           session_->worker.settings);
+}
+
+void Stage::upload_results() const {
+  for (const auto& [use, on_gpu, on_host] : mirrors_) {
+    if (use == Use::read) continue;
+    const TraceRange trace{"staging: to the GPU"};
+    upload(on_gpu, on_host, session_->worker.runtime->pools, session_->worker.settings);
+  }
+}
+
+void Stage::mirror(Use use, const Buffer& buffer, const Buffer& on_host) {
+  download_if_read(mirrors_.emplace_back(Mirror{use, buffer, on_host}));
   bytes_ += buffer.range.size;
 }
 
@@ -149,13 +161,21 @@ void* Stage::copy_w(Use use, const void* data, int parts, CountArray counts, Cou
   return pack(use, blocks, size);
 }
 
-void Stage::flush() {
-  if (!results_.empty()) {
-    const TraceRange trace{"staging: to the GPU"};
-    for (const auto& [buffer, on_host] : results_)
-      upload(buffer, on_host, session_->worker.runtime->pools, session_->worker.settings);
+void Stage::restart() const {
+  for (const Mirror& each : mirrors_) {
+    each.on_gpu.await_blocking_copies();
+    download_if_read(each);
   }
-  results_.clear();
+}
+
+void Stage::finish_round() const {
+  upload_results();
+  report_staged(session_->worker, call_, bytes_);
+}
+
+void Stage::flush() {
+  upload_results();
+  mirrors_.clear();
   arguments_.clear();
   bounce_buffers_.clear();
 }

@@ -44,28 +44,27 @@ class Stage {
       data = copy_terms(use, {data, count, type});
   }
 
-  /// For the v forms, whose displacements are in elements. `places` is a pointer or a CountArray.
-  template <class Pointer, class Places>
-  void add_v(Use use, Pointer& data, int parts, CountArray counts, Places& places,
+  /// For the v forms, whose displacements are in elements.
+  void add_v(Use use, const void*& data, int parts, CountArray counts, CountArray& places,
              MPI_Datatype& type) {
-    CountArray moved{places};
-    data = copy_v(use, data, parts, counts, moved, type);
-    assign(places, moved);
+    data = copy_v(use, data, parts, counts, places, type);
   }
 
   /// For the w forms, whose displacements are in bytes.
-  template <class Pointer, class Place>
-  void add_w(Use use, Pointer& data, int parts, CountArray counts, const Place*& places,
+  void add_w(Use use, const void*& data, int parts, CountArray counts, CountArray& places,
              const MPI_Datatype*& types) {
-    CountArray moved{places};
-    data = copy_w(use, data, parts, counts, moved, types);
-    assign(places, moved);
+    data = copy_w(use, data, parts, counts, places, types);
   }
 
   /// Returns a host copy of `size` of the packed bytes of a GPU buffer, from `offset` on.
   void* add_part(Use use, const Typed& typed, size_t offset, size_t size) {
     return pack(use, {{checked(typed).part(offset, size), 0}}, size);
   }
+
+  /// For a persistent call. These two copy what it reads to the host again, and what it has written
+  /// to the GPU. The second reports the call.
+  void restart() const;
+  void finish_round() const;
 
   /// Copies what the MPI has written back to the GPU, and lets go of the copies.
   void flush();
@@ -79,12 +78,14 @@ class Stage {
     size_t offset;
   };
 
-  static void assign(CountArray& places, CountArray moved) { places = moved; }
-  template <class Place>
-  static void assign(const Place*& places, CountArray moved) {
-    places = moved.data<Place>();
-  }
+  struct Mirror {
+    Use use;
+    Buffer on_gpu;
+    Buffer on_host;
+  };
 
+  void download_if_read(const Mirror& mirror) const;
+  void upload_results() const;
   // Each returns the pointer that the MPI must get.
   void* copy(Use use, const void* data, MPI_Count count, MPI_Datatype& type);
   void* copy_terms(Use use, const Typed& typed);
@@ -107,8 +108,8 @@ class Stage {
   StagedCall call_;
   size_t bytes_ = 0;
   std::vector<BounceBuffer> bounce_buffers_;
-  std::vector<std::shared_ptr<void>> arguments_;    ///< The types and arrays for the copies.
-  std::vector<std::pair<Buffer, Buffer>> results_;  ///< Each on the GPU, with its copy.
+  std::vector<std::shared_ptr<void>> arguments_;  ///< The types and arrays for the copies.
+  std::vector<Mirror> mirrors_;
 };
 
 }  // namespace gw

@@ -12,6 +12,12 @@ struct Hull {
   explicit Hull(const Operand& operand)
       : typed{operand.data, operand.blocks * operand.count, operand.type} {
     if (!operand.counts.given()) return;
+    if (operand.types != nullptr) {  // Its first bytes stand for all.
+      for (int i = 0; i < operand.blocks && typed.count == 0; ++i) {
+        if (const Typed block = operand.block(i); bytes_in(block.type) > 0) typed = block;
+      }
+      return;
+    }
     MPI_Count end = 0;
     operand.for_each_block([&](MPI_Count place, MPI_Count count) {
       if (count == 0) return;
@@ -26,24 +32,50 @@ struct Hull {
   MPI_Count first = 0;
 };
 
-/// An operand as one buffer, and its blocks within that.
+/// An operand's blocks, within the areas of a task.
 struct Packed {
-  Packed(const Operand& operand, Gpus& gpus) {
+  Packed(const Operand& operand, Area area, Task& task, Gpus& gpus) {
     if (operand.blocks == 0) return;
-    const Hull hull{operand};
-    // The type of host memory is never flattened.
-    if (std::optional<Buffer> found = gpu_buffer(hull.typed, gpus)) buffer = std::move(*found);
-    const auto element = static_cast<size_t>(bytes_in(operand.type));
     blocks.reserve(operand.blocks);
+    for (int i = 0; operand.types != nullptr && i < operand.blocks; ++i) {
+      const auto own = static_cast<Area>(task.areas.size());
+      const Buffer& buffer = task.areas.emplace_back(check_typed_buffer(operand.block(i), gpus));
+      total += blocks.emplace_back(Block{0, buffer.range.size, own}).size;
+    }
+    if (operand.types != nullptr) return;
+    Hull hull{operand};
+    const MPI_Count element = task.padded ? task.padded->extent() : bytes_in(operand.type);
+    if (task.padded) hull.typed = {hull.typed.origin, hull.typed.count * element, MPI_BYTE};
+    task.areas[static_cast<size_t>(area)] = check_typed_buffer(hull.typed, gpus);
     operand.for_each_block([&](MPI_Count place, MPI_Count count) {
-      total += blocks.emplace_back(Block{(place - hull.first) * element, count * element}).size;
+      total += blocks
+                   .emplace_back(Block{static_cast<size_t>((place - hull.first) * element),
+                                       static_cast<size_t>(count * element)})
+                   .size;
     });
   }
 
-  Buffer buffer;
   std::vector<Block> blocks;
   size_t total = 0;
 };
+
+/// False unless the areas with bytes are on one GPU, or in host memory if the call can use that.
+bool find_gpu(const CollectiveCall& call, Task& task) {
+  for (const Buffer& area : task.areas) {
+    if (area.range.size == 0 || (area.gpu == nullptr && !call.reduces())) continue;
+    if (area.gpu == nullptr || (task.gpu != nullptr && area.gpu != task.gpu)) return false;
+    task.gpu = area.gpu;
+  }
+  return task.gpu == nullptr || task.gpu->has_kernels();
+}
+
+/// True if a rank sends itself another size than it receives.
+bool is_uneven(const CollectiveCall& call, const Packed& in, const Packed& out) {
+  if (call.in_place || in.blocks.empty() || out.blocks.empty()) return false;
+  if (call.kind == CollectiveCall::scatter) return out.total != in.blocks[call.self.rank].size;
+  return (call.kind == CollectiveCall::allgather || call.kind == CollectiveCall::gather) &&
+         in.total != out.blocks[call.self.rank].size;
+}
 
 Schedule schedule_for(const CollectiveCall& call, const Tree& tree, const Packed& in,
                       const Packed& out) {
@@ -54,6 +86,13 @@ Schedule schedule_for(const CollectiveCall& call, const Tree& tree, const Packed
       return algorithms::allgather(tree, out.blocks, call.in_place);
     case CollectiveCall::alltoall:
       return algorithms::alltoall(tree, in.blocks, out.blocks, call.in_place);
+    case CollectiveCall::gather:
+      return algorithms::gather(tree, out.blocks, in.total, call.root);
+    case CollectiveCall::scatter:
+      return algorithms::scatter(tree, in.blocks, out.total, call.root);
+    case CollectiveCall::scan:
+    case CollectiveCall::exscan:
+      return algorithms::scan(tree, in.total, call.kind == CollectiveCall::scan, call.in_place);
     case CollectiveCall::reduce:
       return algorithms::reduce(tree, in.total, call.root, call.in_place);
     case CollectiveCall::allreduce:
@@ -66,7 +105,9 @@ Schedule schedule_for(const CollectiveCall& call, const Tree& tree, const Packed
 uint64_t signature_of(const CollectiveCall& call, const Task& task, size_t total) {
   constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
   const bool swaps = call.kind == CollectiveCall::alltoall;
-  uint64_t signature = swaps && call.out.counts.given() ? 0 : total;
+  const bool differs = (swaps && call.out.counts.given()) || call.kind == CollectiveCall::gather ||
+                       call.kind == CollectiveCall::scatter;
+  uint64_t signature = differs ? 0 : total;
   for (const int part :
        {int{call.kind}, call.root, swaps && call.in_place ? 1 : 0,
         static_cast<int>(task.reduce_op.data_type), static_cast<int>(task.reduce_op.op)})
@@ -97,30 +138,29 @@ bool lies_on_host(const CollectiveCall& call, const Gpus& gpus) {
   return !on_gpu(out.typed) && ((call.in_place && out.typed.count > 0) || !on_gpu(in.typed));
 }
 
-std::optional<Task> task_for(const CollectiveCall& call, const Tree& tree, Gpus& gpus) {
+std::optional<Task> task_for(const CollectiveCall& call, const Tree& tree, Gpus& gpus,
+                             bool takes_host) {
   Task task;
   if (const auto reduce_op = call.reduce_op()) {
     task.reduce_op = *reduce_op;
+    if (kernel::is_padded(reduce_op->data_type)) {
+      const auto type = datatype_of(call.in.type);
+      task.padded = {type, &type->layout};
+    }
   } else if (call.reduces()) {
     return std::nullopt;
   }
-  const Packed in{call.in, gpus};
-  const Packed out{call.out, gpus};
-  task.gpu = in.total > 0 ? in.buffer.gpu : out.buffer.gpu;
-  for (const Packed* side : {&in, &out}) {
-    if (side->total > 0 && (task.gpu == nullptr || side->buffer.gpu != task.gpu))
-      return std::nullopt;
-  }
-  if (task.gpu != nullptr && !task.gpu->has_kernels()) return std::nullopt;
-  // Staging gives these the meaning that the MPI would.
-  const bool aliased =
-      !call.in_place && in.total > 0 && out.total > 0 && call.in.data == call.out.data;
-  const bool uneven = call.kind == CollectiveCall::allgather && !call.in_place &&
-                      in.total != out.blocks[call.self.rank].size;
-  if (aliased || uneven) return std::nullopt;
+  // This also keeps the types of host memory from being flattened.
+  if ((call.reduces() || !takes_host) && lies_on_host(call, gpus)) return std::nullopt;
+  const Packed in{call.in, Area::input, task, gpus};
+  const Packed out{call.out, Area::output, task, gpus};
+  // Staging gives these the meaning that the MPI would. Blocks at displacements may share a base.
+  const bool aliased = !call.in_place && in.total > 0 && out.total > 0 &&
+                       call.in.data == call.out.data && call.in.types == nullptr;
+  if (!find_gpu(call, task) || aliased || is_uneven(call, in, out)) return std::nullopt;
   task.schedule = schedule_for(call, tree, in, out);
   if (!call.reduces() && is_too_fine(task.schedule)) return std::nullopt;
-  task.areas = {in.buffer, out.buffer};
+  task.result_size = out.total;
   task.signature = signature_of(call, task, call.reduces() ? in.total : out.total);
   return task;
 }

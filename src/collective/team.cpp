@@ -53,7 +53,7 @@ void Team::decline(bool blocks) {
   if (size() == 1) return;
   teams_.arrivals_.erase(call);
   Worker& worker = teams_.session_.worker;
-  worker.am().post(peer((rank_ + 1) % size()), kProposalAm, Proposal{call, 0, 0, 0, 0});
+  worker.am().post(peer((rank_ + 1) % size()), kProposalAm, Proposal{call, 0, 0, 0, 0, 0});
   worker.am().submit();
   // Nothing else may read what the previous rank keeps telling this one.
   // A non-blocking call leaves that to its wait as long as it can: Open MPI may hang if it makes
@@ -63,6 +63,20 @@ void Team::decline(bool blocks) {
   teams_.declines_ = 0;
   worker.receive_ams();  // A poll asks the MPI too seldom to keep up.
   worker.poll(Clock::now());
+}
+
+bool Team::accept_invitation(uint64_t number) {
+  // Meanwhile the calls that are on the host everywhere pay for an agreement.
+  constexpr uint64_t kCalls = 256;
+  if (number + kCalls <= invited_until_) return false;
+  invited_until_ = number + kCalls;
+  return true;
+}
+
+void Team::invite(uint64_t number) {
+  if (accept_invitation(number) && size() > 1)
+    teams_.session_.worker.am().post(peer((rank_ + size() - 1) % size()), kInvitationAm,
+                                     CallId{id_, number});
 }
 
 std::shared_ptr<Team> Team::duplicate() {
@@ -97,6 +111,11 @@ Teams::Teams(Session& session) : session_{session}, arrivals_{&session.worker.po
     if (EarlyArrivals* arrivals = arrivals_for(take<CallId>(message.bytes)))
       arrivals->error =
           Error{GPUWIRE_ERR_PEER, "it failed on rank ", message.peer, ": ", text_in(message.bytes)};
+  });
+  am.listen(kInvitationAm, [this](AmMessage& message) {
+    const auto call = take<CallId>(message.bytes);
+    if (const auto team = teams_.find(call.team); team != teams_.end())
+      team->second->invite(call.number);
   });
   session.worker.attach(*this);
 }

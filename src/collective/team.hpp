@@ -3,6 +3,7 @@
 // A collective runs on the GPUs only if every rank can do its part there, so the ranks must agree.
 // One that holds host memory tells the next rank so, and enters the MPI's own collective at once:
 // it waits for nobody, and nobody later depends on it. Ranks that hear a no pass it on.
+// If the call only moved data, the ranks with GPU memory then invite it to the next agreements.
 #pragma once
 
 #include <deque>
@@ -22,7 +23,8 @@ enum CollectiveAm : AmId {
   kProposalAm = kCollectiveAms,
   kReportAm,
   kEnvelopeAm,
-  kCollectiveFailedAm
+  kCollectiveFailedAm,
+  kInvitationAm
 };
 
 /// Names one collective, on all ranks.
@@ -38,7 +40,8 @@ struct Proposal {
   uint64_t fragment_size;
   uint64_t signature;
   uint64_t slot;  ///< Which of the proposals that the receiver awaits this is.
-  uint64_t for_direct;
+  uint32_t for_direct;
+  uint32_t any_gpu;
 };
 
 /// A buffer of a peer, by the id of its key.
@@ -67,6 +70,7 @@ struct EarlyArrivals {
     signature = proposal.signature;
     fragment_size = std::min(fragment_size, proposal.fragment_size);
     for_direct = for_direct && proposal.for_direct != 0;
+    any_gpu = any_gpu || proposal.any_gpu != 0;
   }
 
   bool has_heard(uint64_t slot) const { return (heard >> slot & 1) != 0; }
@@ -75,6 +79,7 @@ struct EarlyArrivals {
   std::optional<uint64_t> signature;
   uint64_t heard = 0;  ///< A bit for each slot.
   bool for_direct = true;
+  bool any_gpu = false;
   std::array<unsigned, 3> reports{};  ///< Of each kind.
   std::pmr::vector<Envelope> envelopes;
   std::pmr::map<int, RemoteBuffers> buffers;
@@ -104,6 +109,11 @@ class Team : public std::enable_shared_from_this<Team> {
   MPI_Comm shadow() const { return shadow_ ? shadow_->get() : MPI_COMM_NULL; }
   bool idle() const { return queue_.empty(); }
 
+  /// True if this rank should take part with host memory, in a call that only moves data.
+  bool is_invited() const { return started_ < invited_until_; }
+  /// A tag for messages on the shadow. All ranks get the same if they all call this.
+  int next_tag() { return 1 + static_cast<int>(tags_++ % (max_tag() - 1)); }
+
   /// Counts a collective that this rank leaves to the MPI.
   void decline(bool blocks);
   /// A further team of these ranks, without a shadow. All must call this, but none waits.
@@ -113,12 +123,19 @@ class Team : public std::enable_shared_from_this<Team> {
   friend class Collective;
   friend class Teams;
 
+  /// Has this rank take part for some time after that call. False if it does so already.
+  bool accept_invitation(uint64_t number);
+  /// The same for all ranks, each of which tells the one before it.
+  void invite(uint64_t number);
+
   Teams& teams_;
   std::vector<int> peers_;
   int rank_;
   uint64_t id_;
   uint64_t started_ = 0;
   uint64_t duplicates_ = 0;
+  uint64_t tags_ = 0;
+  uint64_t invited_until_ = 0;
   std::unique_ptr<Communicator> shadow_;
   std::optional<Tree> tree_;
   std::deque<Collective*> queue_;  ///< They run one at a time, and so can share scratch.

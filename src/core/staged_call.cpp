@@ -5,9 +5,6 @@ namespace {
 
 const char* cause_and_cure(StagedCall::Cause cause) {
   switch (cause) {
-    case StagedCall::collective_kind:
-      return "this collective has no GPU form. Use one that docs/collectives.md lists, or "
-             "MPI_Isend and MPI_Irecv.";
     case StagedCall::reduction:
       return "the GPU lacks this operation on this datatype. Use a pair that docs/collectives.md "
              "lists.";
@@ -17,8 +14,8 @@ const char* cause_and_cure(StagedCall::Cause cause) {
       return "the communicator is an intercommunicator, has ranks of another job, or was made by "
              "a PMPI call. Use an ordinary intracommunicator within one job.";
     case StagedCall::no_shadow:
-      return "the communicator has no shadow communicator. Use the blocking call, or make the "
-             "communicator with a blocking call while the ranks hold fewer than 64 others.";
+      return "the communicator has no shadow communicator. Make it with a blocking call while the "
+             "ranks hold fewer than 64 others, or use a blocking collective over all its ranks.";
     case StagedCall::no_agreement:
       return "some rank cannot do its part on the GPU, usually because it holds host memory. Keep "
              "each rank's buffers on one GPU; docs/collectives.md lists the rarer causes.";
@@ -28,7 +25,8 @@ const char* cause_and_cure(StagedCall::Cause cause) {
     case StagedCall::buffered_send:
       return "the attached buffer is host memory. Use MPI_Send or MPI_Isend.";
     case StagedCall::replace:
-      return "the receive overwrites what is sent. Use MPI_Sendrecv with two buffers.";
+      return "there is no room in GPU scratch for a copy of what is sent. Use MPI_Sendrecv with "
+             "two buffers, or raise GPUWIRE_GPU_LIMIT.";
     case StagedCall::other_job:
       return "the receiver is a rank of another job. Start both ranks with one mpirun.";
     case StagedCall::host_sender:
@@ -40,7 +38,14 @@ const char* cause_and_cure(StagedCall::Cause cause) {
       return "only the MPI converts to and from an external representation. Use MPI_Pack and "
              "MPI_Unpack.";
     case StagedCall::local_reduction:
-      return "the MPI reduces only host memory. Combine the buffers with a kernel.";
+      return "the GPU lacks this operation, or the buffers are not on one GPU. Put both there, and "
+             "use a pair that docs/collectives.md lists.";
+    case StagedCall::host_window:
+      return "the target is host memory, which only the MPI reaches. Put the window in GPU memory, "
+             "or pass a host buffer.";
+    case StagedCall::partitioned:
+      return "only the MPI matches partitioned calls. Use a persistent send and receive for each "
+             "partition.";
   }
   return "";
 }

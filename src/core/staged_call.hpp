@@ -7,7 +7,6 @@ namespace gw {
 
 struct StagedCall {
   enum Cause : uint8_t {
-    collective_kind,
     reduction,
     switched_off,
     communicator,
@@ -20,11 +19,13 @@ struct StagedCall {
     host_sender,
     packing,
     external_packing,
-    local_reduction
+    local_reduction,
+    host_window,
+    partitioned
   };
 
   const char* name = "";  ///< Of the function that the program has called.
-  Cause cause = collective_kind;
+  Cause cause = reduction;
 };
 
 /// Counts the call, and warns once for its name. Under GPUWIRE_STRICT it also throws, so call it

@@ -1,4 +1,5 @@
 // Calls that involve no other rank: packing and local reduction.
+#include "collective/reduce_op.hpp"
 #include "memory/staging.hpp"
 #include "plugin/staged.hpp"
 #include "plugin/wrap.hpp"
@@ -118,6 +119,24 @@ int unpack_external(auto call, const char* format, const void* in, auto size, au
                  });
 }
 
+/// False unless the GPU can do it.
+bool reduce_on_gpu(const void* in, void* result, size_t size, kernel::ReduceOp op) {
+  Gpus& gpus = plugin().worker().gpus();
+  Buffer terms;
+  Buffer sums;
+  const auto check = [&] {
+    std::tie(terms, sums) =
+        std::pair{check_buffer(in, size, gpus), check_buffer(result, size, gpus)};
+  };
+  if (in == MPI_IN_PLACE || error_of(check) || terms.gpu != sums.gpu || !sums.gpu->has_kernels() ||
+      (terms.range.begin() < sums.range.end() && sums.range.begin() < terms.range.end()))
+    return false;
+  kernel::Reduce reduce{{}, {sums.range.data}, {terms.range.data, sums.range.data}, size, 1, 2, op};
+  reduce.completion.leaves_gpu = sums.kind() == GPUWIRE_MEMORY_MANAGED;
+  await(*sums.gpu, sums.gpu->reduce(reduce));
+  return true;
+}
+
 template <class Count>
 int reduce_local(auto call, const void* in, void* result, Count count, MPI_Datatype type,
                  MPI_Op op) {
@@ -125,6 +144,9 @@ int reduce_local(auto call, const void* in, void* result, Count count, MPI_Datat
     if (!lies_on_gpu({in, count, type}) && !lies_on_gpu({result, count, type}))
       return call(in, result, count, type, op);
     const MPI_Count extent = extent_of(type);
+    if (const auto on_gpu = reduce_op_of(op, type);
+        on_gpu && reduce_on_gpu(in, result, count * extent, *on_gpu))
+      return MPI_SUCCESS;
     const auto step = [&](Stage& stage, MPI_Count first, MPI_Count n) {
       const void* terms = in == MPI_IN_PLACE ? in : advanced(in, first * extent);
       void* results = advanced(result, first * extent);

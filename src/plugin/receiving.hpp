@@ -13,6 +13,10 @@ class RecvBuffer {
   RecvBuffer(const char* call, const Typed& typed);
 
   bool on_host() const { return std::holds_alternative<HostBuffer>(buffer_); }
+  /// For each use after the first.
+  void await_blocking_copies() const {
+    if (!on_host()) std::get<Buffer>(buffer_).await_blocking_copies();
+  }
 
   RequestPtr post(const Address& from) const;
   RequestPtr receive_matched(MPI_Message& handle) const;

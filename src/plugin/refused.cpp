@@ -2,10 +2,6 @@
 #include "device/pointer.hpp"
 #include "plugin/wrap.hpp"
 
-#ifdef OPEN_MPI
-#include <mpi-ext.h>
-#endif
-
 namespace gw::plugin {
 namespace {
 
@@ -64,38 +60,4 @@ GW_WRAP(Compare_and_swap, 7, on_window<6>)
 #if GW_HAS_MPI_4_1_CALLS
 GW_WRAP_COUNTED(Comm_attach_buffer, 3, on_comm<0>)
 GW_WRAP_COUNTED(Session_attach_buffer, 3, on_world)
-#endif
-#if GW_HAS_MPI_4_CALLS
-GW_WRAP(Psend_init, 9, on_comm<6>)
-GW_WRAP(Precv_init, 9, on_comm<6>)
-#define GW_WRAP_PERSISTENT GW_WRAP_COUNTED
-#elif defined(OMPI_HAVE_MPI_EXT_PCOLLREQ)
-// Weak, because a plugin that is built for Open MPI 4 also runs on Open MPI 5, which lacks them.
-#define GW_WRAP_PERSISTENT(name, ...)                           \
-  extern "C" [[gnu::weak]] decltype(PMPIX_##name) PMPIX_##name; \
-  GW_WRAP_AS(MPIX_##name, PMPIX_##name, __VA_ARGS__)
-#endif
-
-#ifdef GW_WRAP_PERSISTENT
-GW_WRAP_PERSISTENT(Bcast_init, 7, on_comm<4>)
-GW_WRAP_PERSISTENT(Gather_init, 10, on_comm<7>)
-GW_WRAP_PERSISTENT(Gatherv_init, 11, on_comm<8>)
-GW_WRAP_PERSISTENT(Scatter_init, 10, on_comm<7>)
-GW_WRAP_PERSISTENT(Scatterv_init, 11, on_comm<8>)
-GW_WRAP_PERSISTENT(Allgather_init, 9, on_comm<6>)
-GW_WRAP_PERSISTENT(Allgatherv_init, 10, on_comm<7>)
-GW_WRAP_PERSISTENT(Alltoall_init, 9, on_comm<6>)
-GW_WRAP_PERSISTENT(Alltoallv_init, 11, on_comm<8>)
-GW_WRAP_PERSISTENT(Alltoallw_init, 11, on_comm<8>)
-GW_WRAP_PERSISTENT(Reduce_init, 9, on_comm<6>)
-GW_WRAP_PERSISTENT(Allreduce_init, 8, on_comm<5>)
-GW_WRAP_PERSISTENT(Scan_init, 8, on_comm<5>)
-GW_WRAP_PERSISTENT(Exscan_init, 8, on_comm<5>)
-GW_WRAP_PERSISTENT(Reduce_scatter_init, 8, on_comm<5>)
-GW_WRAP_PERSISTENT(Reduce_scatter_block_init, 8, on_comm<5>)
-GW_WRAP_PERSISTENT(Neighbor_allgather_init, 9, on_comm<6>)
-GW_WRAP_PERSISTENT(Neighbor_allgatherv_init, 10, on_comm<7>)
-GW_WRAP_PERSISTENT(Neighbor_alltoall_init, 9, on_comm<6>)
-GW_WRAP_PERSISTENT(Neighbor_alltoallv_init, 11, on_comm<8>)
-GW_WRAP_PERSISTENT(Neighbor_alltoallw_init, 11, on_comm<8>)
 #endif

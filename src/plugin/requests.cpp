@@ -21,6 +21,8 @@ bool NativeRequest::try_finish() {
   if (done == 0) return false;
   outcome_.size = byte_count(status);
   outcome_.cancelled = was_cancelled(status);
+  if (tells_envelope_)
+    std::tie(outcome_.peer, outcome_.tag) = std::pair{status.MPI_SOURCE, status.MPI_TAG};
   return true;
 }
 

@@ -13,7 +13,9 @@ namespace gw::plugin {
 /// A request of the MPI's own, which was made for the program.
 class NativeRequest : public Request {
  public:
-  NativeRequest(Worker& worker, MPI_Request request) : Request{worker}, request_{request} {}
+  /// With `tells_envelope`, its status has the source and the tag that the MPI gives.
+  NativeRequest(Worker& worker, MPI_Request request, bool tells_envelope = false)
+      : Request{worker}, request_{request}, tells_envelope_{tells_envelope} {}
 
   void cancel() override {
     if (request_ != MPI_REQUEST_NULL) pass_on(PMPI_Cancel(&request_));
@@ -24,6 +26,7 @@ class NativeRequest : public Request {
 
  private:
   MPI_Request request_;
+  bool tells_envelope_;
 };
 
 /// The requests that the plugin has handed out. Each handle is a real one of the MPI's, so it is

@@ -1,6 +1,7 @@
 #include "plugin/sending.hpp"
 
 #include "collective/packed_type.hpp"
+#include "collective/scratch.hpp"
 #include "core/staged_call.hpp"
 #include "memory/bounce_buffer.hpp"
 #include "memory/staging.hpp"
@@ -64,6 +65,37 @@ RequestPtr send_copy(const StagedCall& call, const Buffer& gpu, const Address& t
   });
 }
 
+class SendFromScratch final : public Request {
+ public:
+  SendFromScratch(Worker& worker, std::unique_ptr<Scratch> scratch, RequestPtr send)
+      : Request{worker}, scratch_{std::move(scratch)}, send_{std::move(send)} {}
+
+ private:
+  bool try_finish() override {
+    if (!send_->test()) return false;
+    outcome_ = send_->outcome();
+    return true;
+  }
+
+  std::unique_ptr<Scratch> scratch_;
+  RequestPtr send_;
+};
+
+RequestPtr send_gpu_copy(const char* call, const Buffer& gpu, const Address& to) {
+  const size_t size = gpu.range.size;
+  std::unique_ptr<Scratch> scratch;
+  error_of([&] {
+    const WorkerLock lock{plugin().worker()};
+    scratch = std::make_unique<Scratch>(plugin().session(), *gpu.gpu, size);
+  });
+  if (!scratch || scratch->buffer.range.size < size)
+    return send_copy({call, StagedCall::replace}, gpu, to, Mode::standard);
+  const Buffer copy = scratch->buffer.part(0, size);
+  await(*gpu.gpu, copy_out(gpu, 0, copy.range, GPUWIRE_MEMORY_DEVICE));
+  return plugin().make<SendFromScratch>(plugin().worker(), std::move(scratch),
+                                        send_from_gpu(call, copy, to, Mode::standard, false));
+}
+
 /// The MPI packs what it can, so that the type need not be flattened.
 RequestPtr send_host_copy(const Typed& typed, const Address& to) {
   if (typed.origin == MPI_BOTTOM && !is_predefined_type(typed.type)) {
@@ -121,7 +153,7 @@ RequestPtr start_send(const char* call, const Typed& typed, const std::optional<
                       const Address& to, bool copy, bool blocks) {
   if (to.rank != MPI_PROC_NULL) {
     if (gpu)
-      return copy ? send_copy({call, StagedCall::replace}, *gpu, to, Mode::standard)
+      return copy ? send_gpu_copy(call, *gpu, to)
                   : send_from_gpu(call, *gpu, to, Mode::standard, blocks);
     if (copy && typed.count > 0 && typed.type != MPI_DATATYPE_NULL)
       return send_host_copy(typed, to);

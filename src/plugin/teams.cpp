@@ -17,6 +17,15 @@ std::vector<int> members_of(MPI_Comm comm) {
 
 }  // namespace
 
+std::shared_ptr<Team> locking(std::shared_ptr<Team> team) {
+  Team* same = team.get();
+  return {same, [owner = std::move(team)](Team*) mutable {
+            std::optional<WorkerLock> lock;
+            if (running != nullptr) lock.emplace(running->worker());
+            owner.reset();
+          }};
+}
+
 CommTeams::CommTeams(Session& session) : all_{session} {
   GW_MPI(Comm_create_keyval, inherit, forget, &key_, nullptr);
   GW_MPI(Comm_create_errhandler, forward_error, &forwarder_);

@@ -4,6 +4,9 @@
 
 namespace gw::plugin {
 
+/// An owner that may end without the lock, which the end of a team needs.
+std::shared_ptr<Team> locking(std::shared_ptr<Team> team);
+
 /// The team of each of the program's communicators, which is made together with it. A collective
 /// never makes one: the program may have communicators under way that hold up the making of others.
 /// Call these without the lock.

@@ -4,21 +4,29 @@
 #include <cstring>
 #include <type_traits>
 
-#include "device/kernels/copy.hpp"
+#include "device/kernels/combine.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not available in device code.
 namespace gw::kernel {
 
 inline constexpr unsigned kMostSources = 8;
 
-/// Signed integers differ from unsigned ones only for min and max.
-enum class DataType : uint8_t { u8, u16, u32, u64, i8, i16, i32, i64, f32, f64, c32, c64 };
-enum class Operator : uint8_t { sum, prod, min, max, land, lor, lxor, band, bor, bxor };
+/// Signed integers differ from unsigned ones only for min and max. The last seven are MPI's pairs
+/// of a value and its index, whose min and max are MPI_MINLOC and MPI_MAXLOC.
+// clang-format off
+enum class DataType : uint8_t {
+  u8, u16, u32, u64, i8, i16, i32, i64, f16, f32, f64, c32, c64, bf16, logical,
+  i32_i32, f32_i32, f32_f32, f64_f64, i16_i32, i64_i32, f64_i32
+};
+// clang-format on
 
 struct ReduceOp {
   DataType data_type;
   Operator op;
 };
+
+/// True if an element has bytes that are no part of it. A reduction leaves them as they are.
+GW_DEVICE bool is_padded(DataType type) { return type >= DataType::i16_i32; }
 
 /// The sources are combined from first to last, and every target gets the result. A target may
 /// be a source. With one source, this copies.
@@ -36,32 +44,6 @@ inline uint32_t blocks_for(const Reduce& reduce) {
   constexpr uint64_t kMostBlocks = 2048;
   const uint64_t blocks = (reduce.size - 1) / (kThreads * sizeof(Wide)) + 1;
   return static_cast<uint32_t>(blocks < kMostBlocks ? blocks : kMostBlocks);
-}
-
-template <class T>
-struct Complex {
-  T re;
-  T im;
-};
-
-template <Operator op, class T>
-GW_DEVICE Complex<T> combine(Complex<T> a, Complex<T> b) {
-  if (op == Operator::sum) return {a.re + b.re, a.im + b.im};
-  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
-}
-
-template <Operator op, class T>
-GW_DEVICE T combine(T a, T b) {
-  if constexpr (op == Operator::sum) return static_cast<T>(a + b);
-  if constexpr (op == Operator::prod) return static_cast<T>(1U * a * b);  // Never as signed int.
-  if constexpr (op == Operator::min) return b < a ? b : a;
-  if constexpr (op == Operator::max) return a < b ? b : a;
-  if constexpr (op == Operator::land) return a != 0 && b != 0;
-  if constexpr (op == Operator::lor) return a != 0 || b != 0;
-  if constexpr (op == Operator::lxor) return (a != 0) != (b != 0);
-  if constexpr (op == Operator::band) return a & b;
-  if constexpr (op == Operator::bor) return a | b;
-  if constexpr (op == Operator::bxor) return a ^ b;
 }
 
 /// Sixteen bytes of each source.
@@ -111,6 +93,17 @@ GW_DEVICE Wide fold_as(Operator op, const Column& column) {
   }
 }
 
+template <class Value, class Index>
+GW_DEVICE Wide fold_pairs(Operator op, const Column& column) {
+  return fold_by<Located<Value, Index>, Operator::min, Operator::max>(op, column);
+}
+
+template <bool kBrain>
+GW_DEVICE Wide fold_halves(Operator op, const Column& column) {
+  using O = Operator;
+  return fold_by<Float16<kBrain>, O::sum, O::prod, O::min, O::max>(op, column);
+}
+
 GW_DEVICE Wide fold(ReduceOp reduce_op, const Column& column) {
   if (column.count == 1) return column.rows[0];
   const Operator op = reduce_op.op;
@@ -129,7 +122,17 @@ GW_DEVICE Wide fold(ReduceOp reduce_op, const Column& column) {
     case DataType::f32: return fold_as<float>(op, column);
     case DataType::f64: return fold_as<double>(op, column);
     case DataType::c32: return fold_as<Complex<float>>(op, column);
-    default:          return fold_as<Complex<double>>(op, column);
+    case DataType::c64: return fold_as<Complex<double>>(op, column);
+    case DataType::f16:  return fold_halves<false>(op, column);
+    case DataType::bf16: return fold_halves<true>(op, column);
+    case DataType::i32_i32: return fold_pairs<int32_t, int32_t>(op, column);
+    case DataType::f32_i32: return fold_pairs<float, int32_t>(op, column);
+    case DataType::f32_f32: return fold_pairs<float, float>(op, column);
+    case DataType::f64_f64: return fold_pairs<double, double>(op, column);
+    case DataType::i16_i32: return fold_pairs<int16_t, int32_t>(op, column);
+    case DataType::i64_i32: return fold_pairs<int64_t, int32_t>(op, column);
+    case DataType::f64_i32: return fold_pairs<double, int32_t>(op, column);
+    default: return fold_by<Logical, Operator::land, Operator::lor, Operator::lxor>(op, column);
   }
   // clang-format on
 }
@@ -153,6 +156,17 @@ GW_DEVICE void store_as(std::byte* to, unsigned size, const Wide& value) {
   GW_UNROLL
   for (unsigned i = 0; i < sizeof(Wide) / sizeof(Unit); ++i) {
     if (i * sizeof(Unit) < size) reinterpret_cast<Unit*>(to)[i] = units[i];
+  }
+}
+
+GW_DEVICE void store_without_padding(std::byte* to, unsigned size, const Wide& value,
+                                     DataType type) {
+  const unsigned kept = type == DataType::i16_i32 ? 0xf3f3 : 0x0fff;  // A bit for each byte.
+  std::byte bytes[sizeof(Wide)];
+  memcpy(bytes, &value, sizeof value);
+  GW_UNROLL
+  for (unsigned i = 0; i < sizeof(Wide); ++i) {
+    if (i < size && (kept >> i & 1) != 0) to[i] = bytes[i];
   }
 }
 
@@ -182,7 +196,9 @@ GW_DEVICE void work(const Reduce& reduce, Thread thread, unsigned blocks) {
                                : skew % 4 == 0 ? load_column<uint32_t>(reduce, offset, size)
                                                : load_column<uint8_t>(reduce, offset, size));
     for (unsigned i = 0; i < reduce.targets; ++i) {
-      if (skew % 16 == 0) {
+      if (is_padded(reduce.reduce_op.data_type)) {
+        store_without_padding(reduce.to[i] + offset, size, result, reduce.reduce_op.data_type);
+      } else if (skew % 16 == 0) {
         store_as<Wide>(reduce.to[i] + offset, size, result);
       } else if (skew % 4 == 0) {
         store_as<uint32_t>(reduce.to[i] + offset, size, result);
