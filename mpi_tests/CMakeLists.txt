@@ -13,7 +13,7 @@ include(Doubles.cmake)
 add_compile_options($<$<NOT:$<COMPILE_LANGUAGE:CUDA>>:-O0>)
 
 add_executable(unit_tests
-  unit/active_messages_test.cpp unit/algorithms_test.cpp unit/containers_test.cpp
+  unit/active_messages_test.cpp unit/algorithms_test.cpp unit/combine_test.cpp unit/containers_test.cpp
   unit/eager_test.cpp unit/host_memory_test.cpp unit/proxy_test.cpp unit/rendezvous_test.cpp unit/route_test.cpp
   unit/settings_test.cpp unit/site_check_test.cpp unit/two_workers.cpp
   doubles/in_process/network.cpp support/support.cpp)
@@ -109,7 +109,7 @@ gpuwire_tool_test(machines)
 
 add_executable(plugin_tests
   plugin/collective_test.cpp plugin/gpu_collective_test.cpp
-  plugin/other_calls_test.cpp plugin/point_to_point_test.cpp plugin/route_test.cpp)
+  plugin/neighbor_test.cpp plugin/other_calls_test.cpp plugin/point_to_point_test.cpp plugin/route_test.cpp)
 target_link_libraries(plugin_tests PRIVATE gpuwire::mpi test_support)
 gpuwire_suite(plugin plugin_tests RANKS 2 FILTER "*")
 gpuwire_suite(plugin_single_threaded plugin_tests RANKS 2 FILTER "-*/Collective.*" ENV TEST_SINGLE_THREADED=1
@@ -120,6 +120,7 @@ gpuwire_suite(plugin_collectives plugin_tests RANKS 5 FILTER "*/Collective.*:Gpu
 gpuwire_suite(plugin_collectives plugin_tests RANKS 9 FILTER "GpuCollective.*")
 gpuwire_suite(plugin_over_mpi plugin_tests NEEDS_GPU RANKS 2 FILTER "*"
   ENV GPUWIRE_ALL_REMOTE=1 GPUWIRE_TRANSPORT=mpi TEST_ROUTE_BETWEEN_NODES=pinned/mpi)
+include(Windows.cmake)
 include(Staging.cmake)
 include(PmlUcx.cmake)
 include(Ucx.cmake)

@@ -39,6 +39,7 @@ add_library(gpuwire SHARED
   collective/reduce_op.cpp collective/reducer.cpp
   collective/schedule.cpp collective/scratch.cpp collective/stage.cpp
   collective/task.cpp collective/team.cpp collective/tree.cpp
+  rma/access.cpp rma/service.cpp rma/windows.cpp rma/wire.cpp
   api/collectives.cpp api/context.cpp api/memory.cpp api/messages.cpp api/streams.cpp)
 add_library(gpuwire::gpuwire ALIAS gpuwire)
 target_include_directories(gpuwire PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)

@@ -5,33 +5,41 @@
 namespace gw::test {
 namespace {
 
-/// Makes a call in one of its three forms.
+enum class Form { blocking, started, persistent };
+
+/// Makes a call in one of its forms.
 struct Forms {
   bool reference;
-  bool blocking;
+  Form form;
 
-  template <class Blocking, class NonBlocking, class... Arguments>
-  void operator()(Blocking* own, Blocking* wrapped, NonBlocking* started,
+  template <class Blocking, class... Arguments>
+  void operator()(Blocking* own, Blocking* wrapped, auto* started, auto* init,
                   Arguments... arguments) const {
     MPI_Request request = MPI_REQUEST_NULL;
-    const int code = reference  ? own(arguments...)
-                     : blocking ? wrapped(arguments...)
-                                : started(arguments..., &request);
+    const int code = reference                ? own(arguments...)
+                     : form == Form::blocking ? wrapped(arguments...)
+                     : form == Form::started  ? started(arguments..., &request)
+                                              : init(arguments..., MPI_INFO_NULL, &request);
     ASSERT_EQ(code, MPI_SUCCESS);
+    const bool persistent = !reference && form == Form::persistent;
+    ASSERT_EQ(persistent ? MPI_Start(&request) : MPI_SUCCESS, MPI_SUCCESS);
     ASSERT_EQ(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_SUCCESS);
+    ASSERT_EQ(persistent ? MPI_Request_free(&request) : MPI_SUCCESS, MPI_SUCCESS);
   }
 };
-#define CALL(name, iname, ...) call(PMPI_##name, MPI_##name, MPI_##iname, __VA_ARGS__)
+#define CALL(name, iname, ...) \
+  call(PMPI_##name, MPI_##name, MPI_##iname, PERSISTENT(name), __VA_ARGS__)
 
 enum class Memory { gpu, mixed, host };
 
-class Collective : public testing::TestWithParam<std::tuple<Memory, bool, int>> {
+class Collective : public testing::TestWithParam<std::tuple<Memory, Form, int>> {
  protected:
   using Body = std::function<void(const Forms& call, void* in, void* out)>;
 
   static int n() { return std::get<2>(GetParam()); }
 
-  static void check(const Body& body) {
+  void check(const Body& body) const {
+    const uint64_t staged = counter("staged_calls");
     const Memory memory = std::get<0>(GetParam());
     const bool on_host = memory == Memory::host || (memory == Memory::mixed && rank() == 1);
     const size_t size = (n() + 4) * (ranks() + 2) * 3 * sizeof(int);
@@ -48,6 +56,7 @@ class Collective : public testing::TestWithParam<std::tuple<Memory, bool, int>> 
       runtime::copy(results[reference ? 0 : 1].data(), out.data(), size);
     }
     EXPECT_TRUE(results[0] == results[1]);
+    EXPECT_TRUE(memory == Memory::mixed || !stays_on_gpu_ || counter("staged_calls") == staged);
   }
 
   /// Uneven counts, and places in reverse order with gaps.
@@ -73,6 +82,7 @@ class Collective : public testing::TestWithParam<std::tuple<Memory, bool, int>> 
   }
 
   MPI_Datatype u_ = MPI_UNSIGNED;
+  bool stays_on_gpu_ = true;
 };
 
 TEST_P(Collective, Rooted) {
@@ -152,6 +162,7 @@ TEST_P(Collective, Reductions) {
       0, &keep_later);
   const Parts p{ranks(), [](int i) { return i; }};
   for (MPI_Op op : {MPI_Op{MPI_SUM}, keep_later}) {
+    stays_on_gpu_ = op == MPI_SUM;
     for (const bool in_place : {false, true}) {
       const auto at = [&](void* buffer) { return in_place ? MPI_IN_PLACE : buffer; };
       // What MPI leaves undefined is overwritten before the comparison.
@@ -213,6 +224,7 @@ TEST_P(Collective, Neighbourhood) {
 
 TEST_P(Collective, Intercommunicator) {
   if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
+  stays_on_gpu_ = false;
   const Comm owner = even_against_odd();
   MPI_Comm comm = owner;
   const int root = rank() % 2 == 1 ? 0 : rank() == 0 ? MPI_ROOT : MPI_PROC_NULL;
@@ -228,11 +240,12 @@ TEST_P(Collective, Intercommunicator) {
   });
 }
 
+const auto kForms = testing::Values(Form::blocking, Form::started, Form::persistent);
 INSTANTIATE_TEST_SUITE_P(All, Collective,
-                         testing::Combine(testing::Values(Memory::gpu, Memory::mixed),
-                                          testing::Bool(), testing::Values(1, 5001)));
+                         testing::Combine(testing::Values(Memory::gpu, Memory::mixed), kForms,
+                                          testing::Values(1, 5001)));
 INSTANTIATE_TEST_SUITE_P(Host, Collective,
-                         testing::Combine(testing::Values(Memory::host), testing::Bool(),
+                         testing::Combine(testing::Values(Memory::host), kForms,
                                           testing::Values(7)));
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Collectives that stay on the GPU, and the vote that decides whether they can.
 #include <complex>
+#include <cstring>
 #include <deque>
 #include <filesystem>
 #include <fstream>
@@ -20,8 +21,8 @@ Comm split_at(int size) {
 TEST(GpuCollective, RandomCallsOnEveryNumberOfRanks) {
   for (int size = ranks(); 2 * size >= ranks(); --size) {
     const Comm comm = split_at(size);
-    for (uint64_t seed = 100 * size; seed < 100U * size + 24; ++seed) {
-      const RandomCollective one{seed, comm, seed % 5 == 0};
+    for (uint64_t seed = 100 * size; seed < 100U * size + 36; ++seed) {
+      const RandomCollective one{seed, comm, seed % 5 == 0, Arguments::kKindsOfMpi};
       const uint64_t before = counter("gpu_collectives");
       EXPECT_EQ(one.call(nullptr), MPI_SUCCESS);
       EXPECT_TRUE(one.is_right());
@@ -169,6 +170,115 @@ TEST(GpuCollective, EveryOperatorOnEveryKindOfNumber) {
   check_operators<std::complex<float>>(MPI_C_FLOAT_COMPLEX, {MPI_SUM, MPI_PROD});
   check_operators<std::complex<double>>(MPI_DOUBLE_COMPLEX, {MPI_SUM, MPI_PROD});
   check_operators<long double>(MPI_LONG_DOUBLE, {MPI_SUM}, false);
+}
+
+/// The padding of the result must keep its bytes.
+template <class Value, class Index>
+void check_locations(MPI_Datatype type, gpuwire_memory kind) {
+  struct Pair {
+    Value value;
+    Index index;
+  };
+  constexpr int kCount = 37;
+  std::mt19937 random(rank());
+  std::vector<Pair> terms(kCount);
+  for (Pair& term : terms)
+    term = {static_cast<Value>(static_cast<int>(random() % 3) - 1),
+            static_cast<Index>(random() % 5)};
+  const Block in{kind, kCount * sizeof(Pair)};
+  runtime::copy(in.data(), terms.data(), in.size());
+  for (MPI_Op op : {MPI_MINLOC, MPI_MAXLOC}) {
+    std::vector<Pair> best(kCount);
+    PMPI_Allreduce(terms.data(), best.data(), kCount, type, op, MPI_COMM_WORLD);
+    Block out{kind, in.size()};
+    std::vector<char> wanted(in.size());
+    std::vector<char> got(in.size());
+    runtime::copy(wanted.data(), out.fill(7 + rank()).data(), out.size());
+    for (size_t i = 0; i < kCount; ++i) {
+      std::memcpy(&wanted[i * sizeof(Pair)], &best[i].value, sizeof(Value));
+      std::memcpy(&wanted[i * sizeof(Pair) + offsetof(Pair, index)], &best[i].index, sizeof(Index));
+    }
+    const uint64_t staged = counter("staged_calls");
+    EXPECT_EQ(MPI_Allreduce(in.data(), out.data(), kCount, type, op, MPI_COMM_WORLD), MPI_SUCCESS);
+    runtime::copy(got.data(), out.data(), out.size());
+    EXPECT_TRUE(got == wanted) << typeid(Pair).name();
+    EXPECT_EQ(counter("staged_calls"), staged);
+  }
+}
+
+TEST(GpuCollective, ValuesWithTheirIndexAndFortransLogical) {
+  SKIP_WITHOUT_GPU();
+  for (const gpuwire_memory kind : {kDevice, GPUWIRE_MEMORY_POOL}) {  // One for each algorithm.
+    check_locations<int, int>(MPI_2INT, kind);
+    check_locations<float, int>(MPI_FLOAT_INT, kind);
+    check_locations<double, int>(MPI_DOUBLE_INT, kind);
+    check_locations<long, int>(MPI_LONG_INT, kind);
+    check_locations<short, int>(MPI_SHORT_INT, kind);
+    check_locations<float, float>(MPI_2REAL, kind);
+    check_locations<double, double>(MPI_2DOUBLE_PRECISION, kind);
+  }
+  const std::vector<int> truths{0, 1, rank() == 0 ? 1 : 0};
+  const int alone = ranks() == 1 ? 1 : 0;
+  const uint64_t staged = counter("staged_calls");
+  EXPECT_EQ(reduced_on_gpu(truths, MPI_LOGICAL, MPI_LAND), (std::vector{0, 1, alone}));
+  EXPECT_EQ(reduced_on_gpu(truths, MPI_LOGICAL, MPI_LOR), (std::vector{0, 1, 1}));
+  EXPECT_EQ(reduced_on_gpu(truths, MPI_LOGICAL, MPI_LXOR), (std::vector{0, ranks() % 2, 1}));
+#ifdef MPIX_C_FLOAT16
+  // The smallest half, whose multiples count up in the bits.
+  EXPECT_EQ(reduced_on_gpu(std::vector<uint16_t>{1}, MPIX_C_FLOAT16, MPI_SUM).front(), ranks());
+#endif
+  EXPECT_EQ(counter("staged_calls"), staged);
+}
+
+TEST(GpuCollective, ARankWithHostMemoryJoinsTheCallsThatOnlyMoveData) {
+  SKIP_WITHOUT_GPU();
+  const Comm comm;
+  const gpuwire_memory kind = rank() == 1 ? kPageable : kDevice;
+  Block data{kind, 100 * KiB};
+  uint64_t staged = 0;
+  for (int call = 0; call < 50; ++call) {
+    staged = counter("staged_calls");
+    const int root = call % ranks();
+    MPI_Bcast(data.fill(call + rank()).data(), 100 * KiB, MPI_BYTE, root, comm);
+    EXPECT_TRUE(data.holds(call + root));
+  }
+  EXPECT_EQ(counter("staged_calls"), staged);
+  // With host memory everywhere, it is still the MPI's own.
+  const uint64_t before = counter("gpu_collectives");
+  int value = rank();
+  MPI_Bcast(&value, 1, MPI_INT, ranks() - 1, comm);
+  EXPECT_EQ(value, ranks() - 1);
+  EXPECT_EQ(counter("gpu_collectives"), before);
+}
+
+TEST(GpuCollective, PersistentOnesStartInAnyOrderAndOutliveTheirCommunicator) {
+  SKIP_WITHOUT_GPU();
+  constexpr int kCount = 700'001;  // More than the scratch of one holds.
+  Block spread{kDevice, 1000};
+  const std::array sums{Block{kDevice, sizeof(int) * kCount},
+                        Block{GPUWIRE_MEMORY_POOL, sizeof(int) * kCount}};
+  std::array<MPI_Request, 3> requests{};
+  {
+    const Comm comm;
+    for (const int i : {0, 1}) PERSISTENT(Allreduce)
+    (MPI_IN_PLACE, sums[i].data(), kCount, MPI_INT, MPI_SUM, comm, MPI_INFO_NULL, &requests[i]);
+    PERSISTENT(Bcast)(spread.data(), 1000, MPI_BYTE, 0, comm, MPI_INFO_NULL, &requests[2]);
+  }
+  const uint64_t before = counter("gpu_collectives");
+  for (int round = 0; round < 3; ++round) {
+    std::vector<int> values(kCount, round + rank());
+    for (const Block& block : sums) runtime::copy(block.data(), values.data(), block.size());
+    spread.fill(round + rank());
+    for (int i = 0; i < 3; ++i) EXPECT_EQ(MPI_Start(&requests[(i + rank()) % 3]), MPI_SUCCESS);
+    EXPECT_EQ(MPI_Waitall(3, requests.data(), MPI_STATUSES_IGNORE), MPI_SUCCESS);
+    EXPECT_TRUE(spread.holds(round));
+    for (const Block& block : sums) {
+      runtime::copy(values.data(), block.data(), block.size());
+      EXPECT_TRUE(values == std::vector(kCount, ranks() * (2 * round + ranks() - 1) / 2));
+    }
+  }
+  EXPECT_EQ(counter("gpu_collectives") - before, 9);
+  for (MPI_Request& request : requests) EXPECT_EQ(MPI_Request_free(&request), MPI_SUCCESS);
 }
 
 TEST(GpuCollective, EveryRankAndEveryRunGetsTheSameBits) {

@@ -67,18 +67,12 @@ TEST(Files, TakeGpuBuffersInEveryForm) {
 TEST(Errors, ARefusalNamesItsCall) {
   SKIP_WITHOUT_GPU();
   const Block block{kDevice, 8};
-  void* base = nullptr;
-  MPI_Win window = MPI_WIN_NULL;
-  MPI_Win_allocate(8, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window);
-  MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
-  MPI_Win_fence(0, window);
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   testing::internal::CaptureStderr();
-  EXPECT_EQ(class_of(MPI_Put(block.data(), 8, MPI_BYTE, 0, 0, 8, MPI_BYTE, window)),
-            MPI_ERR_UNSUPPORTED_OPERATION);
-  EXPECT_NE(testing::internal::GetCapturedStderr().find("MPI_Put: gpuwire does not"),
-            std::string::npos);
-  MPI_Win_fence(0, window);
-  MPI_Win_free(&window);
+  EXPECT_EQ(class_of(MPI_Buffer_attach(block.data(), 8)), MPI_ERR_UNSUPPORTED_OPERATION);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "MPI_Buffer_attach: this call takes only host memory",
+                      testing::internal::GetCapturedStderr());
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
 int calls = 0;

@@ -5,6 +5,14 @@
 #include "support/nodes.hpp"
 #include "support/random_type.hpp"
 
+// PERSISTENT(Bcast) is MPI_Bcast_init, by the name that this MPI has for it.
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+#define PERSISTENT(name) MPI_##name##_init
+#else
+#include <mpi-ext.h>
+#define PERSISTENT(name) MPIX_##name##_init
+#endif
+
 namespace gw::test {
 
 inline uint64_t counter(const std::string& name) {

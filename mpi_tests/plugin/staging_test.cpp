@@ -47,14 +47,16 @@ void make_each_kind_of_call(const std::function<void(const char* name, int code)
     judge(name, code);
     EXPECT_TRUE(result.holds(seed)) << name;
   };
-  const Comm self{[](MPI_Comm* c) { MPI_Comm_dup(MPI_COMM_SELF, c); }};
+  const Comm inter = even_against_odd();
+  const int gathered = MPI_Allgather(next(), kSize, MPI_BYTE, out.data(), kSize, MPI_BYTE, inter);
+  check("MPI_Allgather", gathered, out);
 
-  check("MPI_Gather", MPI_Gather(next(), kSize, MPI_BYTE, out.data(), kSize, MPI_BYTE, 0, self),
-        out);
-  MPI_Igather(next(), kSize, MPI_BYTE, out.data(), kSize, MPI_BYTE, 0, self, &request);
-  check("MPI_Igather", MPI_Wait(&request, MPI_STATUS_IGNORE), out);
-  check("MPI_Allreduce", MPI_Allreduce(next(), out.data(), kSize / 8, MPI_2INT, MPI_MAXLOC, comm),
-        out);
+  MPI_Op first = MPI_OP_NULL;  // All terms are equal.
+  MPI_Op_create([](void*, void*, int*, MPI_Datatype*) {}, 1, &first);
+  check("MPI_Allreduce", MPI_Allreduce(next(), out.data(), kSize, MPI_BYTE, first, comm), out);
+  MPI_Iscan(next(), out.data(), kSize, MPI_BYTE, first, comm, &request);
+  check("MPI_Iscan", MPI_Wait(&request, MPI_STATUS_IGNORE), out);
+  MPI_Op_free(&first);
 
   host.fill(++seed);
   MPI_Ibcast((rank() == 0 ? out : host).data(), kSize, MPI_BYTE, 1, comm, &request);
@@ -80,10 +82,16 @@ void make_each_kind_of_call(const std::function<void(const char* name, int code)
   MPI_Wait(&request, MPI_STATUS_IGNORE);
   EXPECT_TRUE(on_gpu.holds(7));
 
-  judge("MPI_Sendrecv_replace",
-        MPI_Sendrecv_replace(in.fill(100 + rank()).data(), kSize, MPI_BYTE, 1 - rank(), 0,
-                             1 - rank(), 0, comm, MPI_STATUS_IGNORE));
-  EXPECT_TRUE(in.holds(101 - rank()));
+  void* base = nullptr;
+  MPI_Win window = MPI_WIN_NULL;
+  MPI_Win_allocate(kSize, 1, MPI_INFO_NULL, comm, &base, &window);
+  MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+  MPI_Win_fence(0, window);
+  MPI_Put(next(), kSize, MPI_BYTE, 1 - rank(), 0, kSize, MPI_BYTE, window);
+  const int fenced = MPI_Win_fence(0, window);
+  runtime::copy(host.data(), base, kSize);
+  check("MPI_Put", fenced, host);
+  MPI_Win_free(&window);
 
   position = 0;
   check("MPI_Pack", MPI_Pack(next(), kSize, MPI_BYTE, host.data(), kSize, &position, comm), host);
@@ -91,8 +99,8 @@ void make_each_kind_of_call(const std::function<void(const char* name, int code)
   check("MPI_Pack_external",
         MPI_Pack_external("external32", next(), kSize, MPI_BYTE, out.data(), kSize, &wide_position),
         out);
-  runtime::copy(out.data(), std::vector<char>(kSize).data(), kSize);
-  check("MPI_Reduce_local", MPI_Reduce_local(next(), out.data(), kSize, MPI_BYTE, MPI_BOR), out);
+  std::fill_n(host.data(), kSize, std::byte{});
+  check("MPI_Reduce_local", MPI_Reduce_local(next(), host.data(), kSize, MPI_BYTE, MPI_BOR), host);
 
   const ScratchFile file;
   const int written = MPI_File_write_at(file, 0, next(), kSize, MPI_BYTE, MPI_STATUS_IGNORE);
@@ -132,10 +140,14 @@ TEST(Strict, AllowsHostMemoryAndWhatStaysOnTheGpu) {
     EXPECT_EQ(MPI_Bcast(data.fill(rank()).data(), 64, MPI_BYTE, 1, comm), MPI_SUCCESS);
     EXPECT_EQ(MPI_Pack(data.data(), 64, MPI_BYTE, packed.data(), 64, &position, comm), MPI_SUCCESS);
     EXPECT_TRUE(packed.holds(1));
+    EXPECT_EQ(MPI_Sendrecv_replace(data.fill(rank()).data(), 64, MPI_BYTE, 1 - rank(), 0,
+                                   1 - rank(), 0, comm, MPI_STATUS_IGNORE),
+              MPI_SUCCESS);
+    EXPECT_TRUE(data.holds(1 - rank()));
   }
 }
 
-TEST(Staged, AGpuBlockAfterAHostBlockIsRefused) {
+TEST(StagedCollectives, AGpuBlockAfterAHostBlockIsRefused) {
   const Comm self{[](MPI_Comm* made) {
     const std::array<int, 2> own{};
     MPI_Dist_graph_create_adjacent(MPI_COMM_SELF, 2, own.data(), MPI_UNWEIGHTED, 2, own.data(),
@@ -154,7 +166,7 @@ TEST(Staged, AGpuBlockAfterAHostBlockIsRefused) {
             MPI_ERR_BUFFER);
 }
 
-TEST(Staged, RandomTypesKeepTheirMeaning) {
+TEST(StagedCollectives, RandomTypesKeepTheirMeaning) {
   const uint64_t staged = counter("staged_calls");
   constexpr int kTypes = 60;
   for (int seed = 0; seed < kTypes; ++seed) {
@@ -280,7 +292,7 @@ void expect_staged(const char* name, size_t allowed, const std::function<int()>&
   EXPECT_EQ(counter("staged_calls") - staged, 1U) << name;
 }
 
-TEST(Staged, NeedsMemoryForTheBytesAndNotForTheSpan) {
+TEST(StagedCollectives, NeedsMemoryForTheBytesAndNotForTheSpan) {
   if (rank() != 0) return;
   constexpr size_t kSpan = 288 * MiB;  // No copy of this size is kept for reuse.
   const Marked from{kDevice, kSpan, 8 * MiB};

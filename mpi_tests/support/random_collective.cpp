@@ -30,6 +30,16 @@ int make_call(const Arguments& a, MPI_Comm comm, Form form, MPI_Request* request
       return CALL(Reduce, Ireduce, a.in, a.out, a.count, u, a.op, a.root);
     case Arguments::allreduce:
       return CALL(Allreduce, Iallreduce, a.in, a.out, a.count, u, a.op);
+    case Arguments::gatherv:
+      return CALL(Gatherv, Igatherv, a.in, a.out_counts[rank_in(comm)], u, a.out,
+                  a.out_counts.data(), a.out_places.data(), u, a.root);
+    case Arguments::scatterv:
+      return CALL(Scatterv, Iscatterv, a.in, a.out_counts.data(), a.out_places.data(), u, a.out,
+                  a.out_counts[rank_in(comm)], u, a.root);
+    case Arguments::scan:
+      return CALL(Scan, Iscan, a.in, a.out, a.count, u, a.op);
+    case Arguments::exscan:
+      return CALL(Exscan, Iexscan, a.in, a.out, a.count, u, a.op);
     default:
       return CALL(Reduce_scatter, Ireduce_scatter, a.in, a.out, a.out_counts.data(), u, a.op);
   }
@@ -37,18 +47,18 @@ int make_call(const Arguments& a, MPI_Comm comm, Form form, MPI_Request* request
 
 }  // namespace
 
-RandomCollective::RandomCollective(uint64_t seed, MPI_Comm comm, bool mixed)
+RandomCollective::RandomCollective(uint64_t seed, MPI_Comm comm, bool mixed, int kinds)
     : seed_{seed}, comm_{comm} {
   std::mt19937_64 random{seed};
   const int size = size_of(comm);
   const int own = rank_in(comm);
   Arguments& a = arguments_;
-  a.kind = static_cast<Arguments::Kind>(seed % Arguments::kKinds);
-  const bool has_blocks =
-      a.kind != Arguments::bcast && a.kind != Arguments::reduce && a.kind != Arguments::allreduce;
+  a.kind = static_cast<Arguments::Kind>(seed % kinds);
+  const bool has_blocks = a.kind != Arguments::bcast && a.kind != Arguments::reduce &&
+                          a.kind != Arguments::allreduce && a.kind < Arguments::scan;
   a.count = std::array{0, 1, 7, 1021, 5003, has_blocks ? 20011 : 70001}[random() % 6];
   a.op = std::array<MPI_Op, 3>{MPI_SUM, MPI_PROD, MPI_BXOR}[random() % 3];
-  const bool in_place = random() % 3 == 0;
+  const bool in_place = random() % 3 == 0 && a.kind != Arguments::scatterv;
   // MPICH 4.0 crashes on a large reduction in place to any other root.
   a.root = in_place ? 0 : static_cast<int>(random() % size);
   const uint64_t salt = random() % 1000;
@@ -75,15 +85,17 @@ RandomCollective::RandomCollective(uint64_t seed, MPI_Comm comm, bool mixed)
   const size_t bytes = (a.count + 2) * sizeof(unsigned) * (has_blocks ? size : 1);
   for (const bool reference : {true, false}) {
     for (std::optional<Block>* block : {&in_, &out_}) {
-      const auto kinds = memory_kinds();
-      gpuwire_memory kind = kinds[random() % kinds.size()];
+      const auto memories = memory_kinds();
+      gpuwire_memory kind = memories[random() % memories.size()];
       if (all_shareable || !on_gpu(kind)) kind = usual_kind();
       block->emplace(reference || on_host ? kPageable : kind, bytes,
                      random() % 4 * sizeof(unsigned));
     }
     a.in = in_->fill(seed + own).data();
     a.out = out_->fill(seed + own + 100).data();
-    if (in_place && (a.kind != Arguments::reduce || own == a.root)) a.in = MPI_IN_PLACE;
+    if (in_place &&
+        ((a.kind != Arguments::reduce && a.kind != Arguments::gatherv) || own == a.root))
+      a.in = MPI_IN_PLACE;
     if (!reference) break;
     EXPECT_EQ(make_call(a, comm, Form::reference, nullptr), MPI_SUCCESS);
     // In place, MPI leaves what follows a rank's block undefined.

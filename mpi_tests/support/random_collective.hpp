@@ -18,7 +18,12 @@ struct Arguments {
     reduce,
     allreduce,
     reduce_scatter,
-    kKinds
+    kKinds,  ///< Those that the library has too.
+    gatherv = kKinds,
+    scatterv,
+    scan,
+    exscan,
+    kKindsOfMpi
   };
 
   Kind kind;
@@ -34,7 +39,7 @@ struct Arguments {
 class RandomCollective {
  public:
   /// Collective: it works out the right result. With `mixed`, one rank holds host memory.
-  RandomCollective(uint64_t seed, MPI_Comm comm, bool mixed = false);
+  RandomCollective(uint64_t seed, MPI_Comm comm, bool mixed = false, int kinds = Arguments::kKinds);
 
   const Arguments& arguments() const { return arguments_; }
   /// True if a GPU takes part, and every rank has bytes.

@@ -6,16 +6,16 @@ import unittest
 from harness import EMULATED, main, mpirun
 
 STAGED = {
-    "MPI_Gather": "has no GPU form. Use",
-    "MPI_Igather": "has no GPU form. Use",
+    "MPI_Allgather": "is an intercommunicator",
+    "MPI_Iscan": "lacks this operation on this datatype. Use",
     "MPI_Allreduce": "lacks this operation on this datatype. Use",
     "MPI_Ibcast": "holds host memory. Keep",
     "MPI_Bsend": "Use MPI_Send",
     "MPI_Recv": "Send it from GPU memory",
-    "MPI_Sendrecv_replace": "Use MPI_Sendrecv with two buffers",
+    "MPI_Put": "Put the window in GPU memory",
     "MPI_Pack": "not on one GPU. Put",
     "MPI_Pack_external": "Use MPI_Pack",
-    "MPI_Reduce_local": "with a kernel",
+    "MPI_Reduce_local": "Put both there",
     "MPI_File_write_at": "Pass a host buffer",
 }
 HINT = "has passed no GPU pointer"

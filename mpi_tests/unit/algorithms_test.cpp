@@ -183,6 +183,44 @@ TEST_P(Algorithms, ReduceScatterLeavesEachNodeOnce) {
     EXPECT_TRUE(part(ranks_[r].out, {0, blocks_[r].size}) == part(sum, blocks_[r]));
 }
 
+TEST_P(Algorithms, GatherAndScatterMoveEachBlockOnce) {
+  const Words whole = prepare(total_, total_);
+  const auto blocks_of = [&](const Tree& t) {
+    return t.rank() == root_ ? blocks_ : std::vector<Block>{};
+  };
+  for (size_t r = 0; r < size(); ++r) ranks_[r].in = part(whole, blocks_[r]);
+  run(
+      [&](const Tree& t) {
+        return algorithms::gather(t, blocks_of(t), blocks_[t.rank()].size, root_);
+      },
+      false);
+  EXPECT_TRUE(ranks_[root_].out == whole);
+  ranks_[root_].in = whole;
+  run(
+      [&](const Tree& t) {
+        return algorithms::scatter(t, blocks_of(t), blocks_[t.rank()].size, root_);
+      },
+      false);
+  for (size_t r = 0; r < size(); ++r)
+    EXPECT_TRUE(part(ranks_[r].out, {0, blocks_[r].size}) == part(whole, blocks_[r]));
+}
+
+TEST_P(Algorithms, ScansSumTheEarlierRanks) {
+  constexpr size_t kCount = 301;
+  for (const bool inclusive : {true, false}) {
+    prepare(kCount, kCount);
+    run([&](const Tree& t) { return algorithms::scan(t, kCount * kWord, inclusive, in_place_); },
+        in_place_);
+    Words sum(kCount);
+    for (const Rank& rank : ranks_) {
+      const Words untouched = in_place_ ? rank.in : Words(kCount, 0xdead);
+      const Words before = &rank == &ranks_.front() ? untouched : sum;
+      std::transform(sum.begin(), sum.end(), rank.in.begin(), sum.begin(), std::plus{});
+      EXPECT_TRUE(rank.out == (inclusive ? sum : before));
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeded, Algorithms, testing::Range(0, 30));
 
 }  // namespace

@@ -46,7 +46,8 @@ struct Packed {
     Hull hull{operand};
     const MPI_Count element = task.padded ? task.padded->extent() : bytes_in(operand.type);
     if (task.padded) hull.typed = {hull.typed.origin, hull.typed.count * element, MPI_BYTE};
-    task.areas[static_cast<size_t>(area)] = check_typed_buffer(hull.typed, gpus);
+    if (hull.typed.count > 0)
+      task.areas[static_cast<size_t>(area)] = check_typed_buffer(hull.typed, gpus);
     operand.for_each_block([&](MPI_Count place, MPI_Count count) {
       total += blocks
                    .emplace_back(Block{static_cast<size_t>((place - hull.first) * element),

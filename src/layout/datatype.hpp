@@ -14,6 +14,8 @@ struct Datatype {
   /// The size of its basic elements; 0 if they differ.
   size_t element_size = 0;
   size_t widest_element = 0;
+  /// The predefined type that it is built from; null if there are several, or none.
+  MPI_Datatype element = MPI_DATATYPE_NULL;
   bool predefined = false;
 };
 

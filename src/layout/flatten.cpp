@@ -203,6 +203,7 @@ class Level {
     const Definition envelope{type};
     combiner_ = envelope.combiner;
     result.predefined = combiner_ == MPI_COMBINER_NAMED;
+    if (is_predefined(combiner_)) result.element = type;
     if (!is_predefined(combiner_)) {
       if (size > 0) contents_.emplace(type, envelope);
     } else if (size == extent_) {
@@ -225,6 +226,10 @@ class Level {
     const Contents& n = *contents_;
     result.element_size =
         next_ == 0 || result.element_size == part.element_size ? part.element_size : 0;
+    if (part.size > 0) {
+      const bool same = !std::exchange(has_element_, true) || result.element == part.element;
+      result.element = same ? part.element : MPI_DATATYPE_NULL;
+    }
     result.widest_element = std::max(result.widest_element, part.widest_element);
     if (combiner_ != MPI_COMBINER_STRUCT) {
       ++next_;
@@ -246,6 +251,7 @@ class Level {
   int combiner_ = 0;
   std::optional<Contents> contents_;
   size_t next_ = 0;
+  bool has_element_ = false;
 };
 
 }  // namespace

@@ -1,8 +1,8 @@
 add_library(gpuwire_mpi SHARED
   collectives.cpp communicators.cpp completion.cpp errors.cpp exceptions.cpp file_io.cpp host_buffer.cpp
-  host_recv.cpp local.cpp mixed_requests.cpp neighbors.cpp partitioned.cpp
+  host_recv.cpp local.cpp mixed_requests.cpp neighbors.cpp one_sided.cpp partitioned.cpp
   persistent_collectives.cpp plugin.cpp point_to_point.cpp probe.cpp receiving.cpp
-  refused.cpp requests.cpp sending.cpp startup.cpp teams.cpp type_prefix.cpp)
+  refused.cpp requests.cpp sending.cpp startup.cpp teams.cpp type_prefix.cpp windows.cpp)
 # The plugin's place in the process.
 target_sources(gpuwire_mpi PRIVATE elf_object.cpp interposition.cpp spawn.cpp tool_dlsym.cpp)
 set_source_files_properties(tool_dlsym.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON

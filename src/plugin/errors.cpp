@@ -49,11 +49,16 @@ int code_for(int error_class, const std::string& text) {
 
 int Failures::add(const Error& error, const ErrorTarget& target) {
   if (error.mpi_code() != MPI_SUCCESS) return add_raised(error.mpi_code());
-  const std::string text = cat(call_, ": ", error.what());
-  if (*error.what() != '\0' && logs(LogLevel::warn)) print_line("error: " + text);
-  // Programs compare with MPI_ERR_TRUNCATE itself, which is what Open MPI returns.
-  const int error_class = class_of(error.code());
-  const int code = error_class == MPI_ERR_TRUNCATE ? error_class : code_for(error_class, text);
+  return add(class_of(error.code()), error.what(), target);
+}
+
+int Failures::add(int error_class, const std::string& what, const ErrorTarget& target) {
+  const std::string text = cat(call_, ": ", what);
+  if (!what.empty() && logs(LogLevel::warn)) print_line("error: " + text);
+  // Programs compare with these classes themselves, which is what Open MPI returns.
+  const bool plain = error_class == MPI_ERR_TRUNCATE || error_class == MPI_ERR_RMA_RANGE ||
+                     error_class == MPI_ERR_RMA_SYNC;
+  const int code = plain ? error_class : code_for(error_class, text);
   if (code_ == MPI_SUCCESS) {
     code_ = code;
     target_ = target;
@@ -74,6 +79,13 @@ void Failures::call_handler() const {
 int raise(const char* call, const ErrorTarget& target, const Error& error) {
   Failures failures{call};
   const int code = failures.add(error, target);
+  failures.raise();
+  return code;
+}
+
+int raise(const char* call, const ErrorTarget& target, int error_class, const std::string& text) {
+  Failures failures{call};
+  const int code = failures.add(error_class, text, target);
   failures.raise();
   return code;
 }

@@ -25,6 +25,7 @@ class Failures {
 
   /// Prints the error unless the MPI has raised it, and returns its code.
   int add(const Error& error, const ErrorTarget& target);
+  int add(int error_class, const std::string& what, const ErrorTarget& target);
   /// For a code with which the handler has been called.
   int add_raised(int code) {
     raised_ = true;
@@ -48,6 +49,9 @@ class Failures {
 /// Unless the MPI has done so: prints the error and calls the error handler. Returns the code that
 /// the call should.
 int raise(const char* call, const ErrorTarget& target, const Error& error);
+
+/// The same for an error of one of MPI's own classes.
+int raise(const char* call, const ErrorTarget& target, int error_class, const std::string& text);
 
 /// Runs `body`, which returns an MPI code. Only what the program's error handler throws gets out.
 /// For a call that tells the program nothing of other ranks.

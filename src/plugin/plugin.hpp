@@ -4,6 +4,7 @@
 #include "p2p/session.hpp"
 #include "plugin/requests.hpp"
 #include "plugin/teams.hpp"
+#include "plugin/window_state.hpp"
 
 namespace gw::plugin {
 
@@ -20,6 +21,7 @@ class Plugin final : private Worker::Client {
   Worker& worker() { return session_.worker; }
   Matcher& matcher() { return session_.matcher; }
   CommTeams& teams() { return teams_; }
+  WindowStates& windows() { return windows_; }
   HostReceives& host_receives() { return host_receives_; }
   Requests& requests() { return requests_; }
   const Communicator& self() const { return self_; }
@@ -63,6 +65,7 @@ class Plugin final : private Worker::Client {
   /// MPICH 4.0 crashes on a matched receive in a copy of MPI_COMM_SELF.
   Communicator self_ = Communicator::duplicate(MPI_COMM_WORLD);
   CommTeams teams_{session_};
+  WindowStates windows_{session_};
   HostReceives host_receives_{session_.matcher};
   Requests requests_{session_.worker, host_receives_};
   std::unordered_map<MPI_Message, MPI_Comm> matched_;
@@ -77,6 +80,10 @@ inline Plugin* running = nullptr;
 inline Plugin& plugin() {
   if (running == nullptr) refuse_without_init();
   return *running;
+}
+
+inline WindowState* state_of(MPI_Win window) {
+  return running != nullptr ? running->windows().find(window) : nullptr;
 }
 
 /// Hands a request to the program.

@@ -3,9 +3,7 @@
 #include "plugin/plugin.hpp"
 
 namespace gw::plugin {
-namespace {
 
-/// The session's rank for each rank. Empty if the communicator can have no team.
 std::vector<int> members_of(MPI_Comm comm) {
   int inter = 1;
   if (comm != MPI_COMM_NULL) GW_MPI(Comm_test_inter, comm, &inter);
@@ -14,8 +12,6 @@ std::vector<int> members_of(MPI_Comm comm) {
   if (std::count(peers.begin(), peers.end(), MPI_UNDEFINED) > 0) return {};
   return peers;
 }
-
-}  // namespace
 
 std::shared_ptr<Team> locking(std::shared_ptr<Team> team) {
   Team* same = team.get();

@@ -4,6 +4,8 @@
 
 namespace gw::plugin {
 
+/// The session's rank for each rank. Empty if the communicator can have no team.
+std::vector<int> members_of(MPI_Comm comm);
 /// An owner that may end without the lock, which the end of a team needs.
 std::shared_ptr<Team> locking(std::shared_ptr<Team> team);
 

@@ -11,7 +11,8 @@ inline constexpr AmId kTransportAms = 0;
 inline constexpr AmId kCoreAms = 8;
 inline constexpr AmId kP2pAms = 16;
 inline constexpr AmId kCollectiveAms = 24;
-inline constexpr AmId kAmIds = 32;
+inline constexpr AmId kWindowAms = 32;
+inline constexpr AmId kAmIds = 40;
 
 /// Registered memory in which a packet has arrived.
 class ReceiveBuffer {
