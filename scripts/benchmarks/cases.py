@@ -42,7 +42,7 @@ NVSHMEM = (
     "NVSHMEM_IGNORE_CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=1 NVSHMEM_REMOTE_TRANSPORT=none "
     "NVSHMEM_DISABLE_NCCL=1 NVSHMEM_DISABLE_NVLS=1 NVSHMEM_SYMMETRIC_SIZE=64M"
 )
-ON_STREAMS = {name: name for name in ["queue", "channel", "plan", "reducer"]}
+ON_STREAMS = {name: name for name in ["queue", "channel", "plan", "plan-and-sync", "reducer"]}
 
 
 class Runner:
@@ -159,6 +159,14 @@ class Runner:
                 command = f"{self.peer} {settings} -n {ranks} {BENCH} collectives"
                 self.program(command, {"mpi": "peer"})
 
+    def exchanges(self) -> None:
+        ours = {"mpi": "plugin", "by-hand": "by hand", "persistent": "persistent"}
+        for ranks in [2, 8]:
+            for group in ["exchanges", "windows"]:
+                self.program(f"{self.mpirun} -n {ranks} gpuwire-run {BENCH} {group}", ours)
+                for peer in self.peers[:1]:
+                    self.program(f"{peer} -n {ranks} {BENCH} {group}", {"mpi": "peer"})
+
     def on_soft_hca(self) -> str:
         libraries = f"{self.doubles}/soft_hca:{os.environ.get('LD_LIBRARY_PATH', '')}"
         settings = f"LD_LIBRARY_PATH={libraries} GPUWIRE_ALL_REMOTE=1 GPUWIRE_TRANSPORT=verbs"
@@ -255,6 +263,7 @@ GROUPS: dict[str, Callable[[Runner], None]] = {
     "heat": Runner.heat,
     "streams": Runner.streams,
     "collectives": Runner.collectives,
+    "exchanges": Runner.exchanges,
     "simulated": Runner.simulated_link,
     "simulated-latency": Runner.simulated_latency,
     "wire-up": Runner.wire_up,

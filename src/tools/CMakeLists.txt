@@ -17,7 +17,8 @@ if(GPUWIRE_BUILD_CUDA_PROGRAMS)
   add_library(gpuwire_bench_support STATIC bench/kernels.cu bench/stream_timing.cpp)
   target_link_libraries(gpuwire_bench_support PUBLIC gpuwire_tool_support)
   add_executable(gpuwire-bench
-    bench/collectives.cpp bench/main.cpp bench/host.cpp bench/messages.cpp bench/streams.cpp)
+    bench/collectives.cpp bench/exchanges.cpp
+    bench/main.cpp bench/host.cpp bench/messages.cpp bench/streams.cpp)
   target_link_libraries(gpuwire-bench PRIVATE gpuwire_bench_support)
   set(programs gpuwire_bench_support gpuwire-bench heat pipeline)
 

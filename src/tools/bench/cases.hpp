@@ -18,6 +18,8 @@ void stream_cases();
 void stream_collective_cases();
 void pipeline_cases();
 void collective_cases();
+void exchange_cases();
+void window_cases();
 void host_collective_cases();
 /// With 100 messages outstanding, and with `most`.
 void outstanding_cases(int most);
@@ -41,6 +43,13 @@ inline void mpi(int code) { check_mpi(code, "an MPI call"); }
 
 inline void require_right(bool right, const std::string& name) {
   if (!right) throw Error{GPUWIRE_ERR_NETWORK, "WRONG DATA in ", name};
+}
+
+/// The time of the slowest rank. A barrier, which is not timed, keeps a root from running ahead.
+inline double time_collective(const std::function<void()>& call) {
+  double time = time_rounds(call, {}, [] { GW_MPI(Barrier, MPI_COMM_WORLD); }).median;
+  GW_MPI(Allreduce, MPI_IN_PLACE, &time, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  return time;
 }
 
 /// Rank 0 sends first. Returns the time one way.

@@ -8,13 +8,6 @@ namespace {
 
 constexpr size_t kLargest = 64 * MiB;
 
-/// The time of the slowest rank. A barrier, which is not timed, keeps a root from running ahead.
-double time_collective(const std::function<void()>& call) {
-  double time = time_rounds(call, {}, [] { GW_MPI(Barrier, MPI_COMM_WORLD); }).median;
-  GW_MPI(Allreduce, MPI_IN_PLACE, &time, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-  return time;
-}
-
 float element(const Owned& buffer, size_t index) {
   float value = 0;
   runtime::copy(&value, buffer.get() + index * sizeof value, sizeof value);
@@ -29,11 +22,12 @@ void collective_cases() {
   const Owned out = runtime::allocate(GPUWIRE_MEMORY_DEVICE, kLargest);
   const std::vector<float> own(kLargest / sizeof(float), static_cast<float>(rank() + 1));
   MPI_Datatype type = MPI_FLOAT;
+  runtime::copy(in.get(), own.data(), kLargest);
   // `last` must end up at the end of the output's `blocks` blocks.
   const auto time = [&](const char* kind, size_t size, int blocks, int last, const auto& call) {
     const auto count = static_cast<int>(size / sizeof(float));
     const std::string name = cat(kind, " of ", ranks, " ranks ", size);
-    for (const Owned* buffer : {&in, &out}) runtime::copy(buffer->get(), own.data(), size * blocks);
+    runtime::copy(out.get(), own.data(), size * blocks);
     report(name, "mpi", time_collective([&] { mpi(call(count)); }));
     require_right(element(out, size_t{1} * count * blocks - 1) == static_cast<float>(last), name);
   };
@@ -44,6 +38,14 @@ void collective_cases() {
     time("bcast", size, 1, 1,
          [&](int n) { return MPI_Bcast(out.get(), n, type, 0, MPI_COMM_WORLD); });
     if (size * ranks > kLargest) continue;
+    time("scan", size, 1, (rank() + 1) * (rank() + 2) / 2,
+         [&](int n) { return MPI_Scan(in.get(), out.get(), n, type, MPI_SUM, MPI_COMM_WORLD); });
+    time("gather", size, ranks, rank() == 0 ? ranks : rank() + 1, [&](int n) {
+      return MPI_Gather(in.get(), n, type, out.get(), n, type, 0, MPI_COMM_WORLD);
+    });
+    time("scatter", size, 1, 1, [&](int n) {
+      return MPI_Scatter(in.get(), n, type, out.get(), n, type, 0, MPI_COMM_WORLD);
+    });
     time("allgather", size, ranks, ranks, [&](int n) {
       return MPI_Allgather(in.get(), n, type, out.get(), n, type, MPI_COMM_WORLD);
     });

@@ -6,10 +6,37 @@ namespace {
 
 /// The same cases as "streams", at the thread level that they need if the MPI carries them.
 constexpr std::string_view kRemoteStreams = "remote-streams";
-constexpr std::array<std::string_view, 9> kGroupNames{
-    "datatypes",  "host",        "streams",          kRemoteStreams,
-    "pipeline",   "collectives", "host-collectives", "stream-collectives",
-    "outstanding"};
+
+struct CaseGroup {
+  std::string_view name;
+  void (*run)(int most);
+  bool needs_two_ranks;
+  bool needs_cuda_in_mpi;
+};
+
+template <auto cases>
+void without_count(int) {
+  cases();
+}
+
+constexpr std::array<CaseGroup, 11> kGroups{
+    {{"datatypes", without_count<datatype_cases>, true, true},
+     {"host", without_count<host_cases>, true, false},
+     {"streams", without_count<stream_cases>, true, false},
+     {kRemoteStreams, without_count<stream_cases>, true, false},
+     {"pipeline", without_count<pipeline_cases>, true, false},
+     {"collectives", without_count<collective_cases>, false, true},
+     {"host-collectives", without_count<host_collective_cases>, false, false},
+     {"stream-collectives", without_count<stream_collective_cases>, false, false},
+     {"exchanges", without_count<exchange_cases>, false, true},
+     {"windows", without_count<window_cases>, false, true},
+     {"outstanding", outstanding_cases, true, true}}};
+
+constexpr auto kGroupNames = [] {
+  std::array<std::string_view, kGroups.size()> names;
+  std::transform(kGroups.begin(), kGroups.end(), names.begin(), std::mem_fn(&CaseGroup::name));
+  return names;
+}();
 
 int parse_most(const std::string& text) {
   constexpr size_t kLargestTag = 32767;  // Of every MPI.
@@ -23,26 +50,14 @@ int parse_most(const std::string& text) {
 
 int run(std::optional<size_t> group, int most) {
   if (!group) throw Error{GPUWIRE_ERR_ARGUMENT, "give --cases and one of ", join(kGroupNames), "."};
-  const std::string_view name = kGroupNames[*group];
-  if (!on_all_ranks(pick_gpu().has_value()) && !name.starts_with("host"))
+  const CaseGroup& cases = kGroups.at(*group);
+  if (!on_all_ranks(pick_gpu().has_value()) && !cases.name.starts_with("host"))
     throw Error{GPUWIRE_ERR_ARGUMENT, "every rank needs a GPU."};
-  if (!name.ends_with("collectives") && size_of(MPI_COMM_WORLD) != 2)
+  if (cases.needs_two_ranks && size_of(MPI_COMM_WORLD) != 2)
     throw Error{GPUWIRE_ERR_ARGUMENT, "these cases need 2 ranks."};
-  if ((name == "datatypes" || name == "collectives" || name == "outstanding") &&
-      !mpi_supports_cuda()) {
+  if (cases.needs_cuda_in_mpi && !mpi_supports_cuda())
     throw Error{GPUWIRE_ERR_ARGUMENT, "this MPI takes no GPU pointers. Start it with gpuwire-run."};
-  }
-  const std::array<std::function<void()>, kGroupNames.size()> groups{
-      datatype_cases,
-      host_cases,
-      stream_cases,
-      stream_cases,
-      pipeline_cases,
-      collective_cases,
-      host_collective_cases,
-      stream_collective_cases,
-      [most] { outstanding_cases(most); }};
-  return abort_on_failure("gpuwire-bench", groups[*group]);
+  return abort_on_failure("gpuwire-bench", [&] { cases.run(most); });
 }
 
 }  // namespace

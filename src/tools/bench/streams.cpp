@@ -56,6 +56,11 @@ void many_pieces(const gpuwire::Context& context, cudaStream_t stream) {
            plan.start(stream);
            plan.finish(stream);
          }));
+  report(kName, "plan-and-sync", time_collective([&] {
+           plan.start(stream);
+           plan.finish(stream);
+           cuda(cudaStreamSynchronize(stream));
+         }));
   require_right(!first_mismatch({in.get(), kSize}, 1 - rank()), kName);
 }
 
