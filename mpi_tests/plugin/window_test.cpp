@@ -143,19 +143,17 @@ TEST_P(Window, RandomAccumulatesOnEverySecondElement) {
       std::iota(values.begin(), values.end(), first);
       return values;
     };
-    // The MPI's own accumulates are slow on long vectors, and Open MPI 4.1 fetches wrong bytes
-    // with MPI_REPLACE.
-    const Block memory{count > 7 || op == MPI_REPLACE ? kDevice : any_kind(seed),
-                       sizeof(unsigned) * count * stride, 4};
+    // Open MPI 4.1's own Get_accumulate fetches wrong bytes through a derived type.
+    const Block memory{count > 1 ? kDevice : any_kind(seed), sizeof(unsigned) * count * stride, 4};
     const Block operand{any_kind(seed + 100), sizeof(unsigned) * count};
     const Block result{any_kind(seed + 200), operand.size()};
     assign(memory, numbers(rank(), count * stride));
     assign(operand, numbers(77 * rank(), count));
     const Win win{memory, GetParam()};
-    win.in_epoch(
-        static_cast<Sync>(seed % static_cast<int>(Sync::kCount)),
-        WITH_REQUEST(Get_accumulate, Rget_accumulate, operand.data(), count, MPI_UNSIGNED,
-                     result.data(), count, MPI_UNSIGNED, target(), win.at(0), 1, there, op, win));
+    win.in_epoch(static_cast<Sync>(seed % static_cast<int>(Sync::kCount)),
+                 WITH_REQUEST(Get_accumulate, Rget_accumulate, operand.data(), count, MPI_UNSIGNED,
+                              result.data(), count, MPI_UNSIGNED, target(), win.at(0), 1,
+                              count > 1 ? MPI_Datatype{there} : MPI_UNSIGNED, op, win));
     std::vector<unsigned> wanted = numbers(rank(), count * stride);
     std::vector<unsigned> fetched(count);
     for (size_t i = 0; i < fetched.size(); ++i) {

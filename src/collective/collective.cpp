@@ -67,10 +67,10 @@ void Collective::enqueue() {
 
 void Collective::propose(size_t fragment_size) {
   // A rank without bytes counts as one with a GPU if it has come uninvited.
-  const bool has_gpu = task_ && (task_->gpu != nullptr || !lies_on_host(call_, worker().gpus()));
+  on_host_ = !task_ || (task_->gpu == nullptr && lies_on_host(call_, worker().gpus()));
   agreement_.emplace(session_.worker.am(), *team_, *arrivals_,
                      Proposal{id_, fragment_size, task_ ? task_->signature : 0, 0,
-                              direct_ ? 1U : 0U, has_gpu ? 1U : 0U},
+                              direct_ ? 1U : 0U, on_host_ ? 0U : 1U},
                      direct_ ? &*direct_ : nullptr);
   // The program may not call again for a long time, and the others need its proposal.
   worker().poll(Clock::now());
@@ -208,7 +208,7 @@ void Collective::conclude_agreement(bool agreed) {
   state_ = agreed && arrivals_->any_gpu ? State::agreed : State::rejected;
   if (call_.reduces() || !task_) return;
   if (!agreed && task_->gpu != nullptr) team_->invite(id_.number);
-  if (state_ == State::agreed && task_->gpu == nullptr) team_->accept_invitation(id_.number);
+  if (state_ == State::agreed && on_host_) team_->accept_invitation(id_.number);
 }
 
 void Collective::step(Clock::time_point now, Ahead& ahead) {

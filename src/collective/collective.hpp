@@ -80,6 +80,7 @@ class Collective final : public Request {
   EarlyArrivals* arrivals_ = nullptr;  ///< While it is in the queue.
   State state_ = State::agreeing;
   bool ran_on_gpu_ = false;
+  bool on_host_ = false;
   std::optional<Task> task_;
   std::shared_ptr<Scratch> scratch_;
   std::optional<DirectCollective> direct_;

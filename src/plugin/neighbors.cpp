@@ -8,9 +8,34 @@ constexpr MPI_Count kLargestMerged = 64 * KiB;
 
 MPI_Count size_of(const Typed& typed) { return typed.count * bytes_in(typed.type); }
 
+/// As buffer_on_gpu. Most blocks are like the one before, which saves asking the MPI and CUDA.
+class BlockChecker {
+ public:
+  const std::optional<Buffer>& operator()(const Typed& typed) {
+    if (buffer_ && !buffer_->layout && typed.type == last_.type && typed.count == last_.count) {
+      const Range moved = buffer_->range.part(address_of(typed.origin) - address_of(last_.origin),
+                                              buffer_->range.size);
+      if (buffer_->allocation.range.covers(moved)) {
+        buffer_->range = moved;
+        last_ = typed;
+        return buffer_;
+      }
+    }
+    last_ = typed;
+    return buffer_ = buffer_on_gpu(typed);
+  }
+
+ private:
+  Typed last_{};
+  std::optional<Buffer> buffer_;
+};
+
 class Exchange final : public Request {
  public:
-  Exchange(Worker& worker, std::shared_ptr<Team> team) : Request{worker}, team_{std::move(team)} {}
+  Exchange(Worker& worker, std::shared_ptr<Team> team, size_t parts)
+      : Request{worker}, team_{std::move(team)} {
+    parts_.reserve(parts);
+  }
 
   /// A receive with an `exact` size fails on a shorter message.
   void add(RequestPtr request, size_t exact = 0) { parts_.emplace_back(std::move(request), exact); }
@@ -86,6 +111,8 @@ NeighborExchange::NeighborExchange(const char* name, Team& team, const Neighbors
   if (persistent) types_ = call.keep_types();
   std::vector<Message> out;
   std::vector<Message> in;
+  out.reserve(neighbors.destinations.size());
+  in.reserve(neighbors.sources.size());
   for (int i = 0; i < std::ssize(neighbors.destinations); ++i) {
     if (neighbors.destinations[i] != MPI_PROC_NULL)
       out.push_back({neighbors.destinations[i], call.in.block(i % call.in.blocks)});
@@ -99,8 +126,16 @@ NeighborExchange::NeighborExchange(const char* name, Team& team, const Neighbors
   if (persistent) std::tie(out, in) = std::pair{merged(out), merged(in)};
   outgoing_.reserve(out.size());
   incoming_.reserve(in.size());
-  for (const Message& message : out) outgoing_.push_back({message, buffer_on_gpu(message.typed)});
-  for (const Message& message : in) incoming_.push_back({message, RecvBuffer{name, message.typed}});
+  BlockChecker check;
+  for (const Message& message : out) outgoing_.push_back({message, check(message.typed)});
+  for (const Message& message : in) {
+    const std::optional<Buffer>& gpu = check(message.typed);
+    incoming_.push_back({message, RecvBuffer{name, message.typed, gpu}});
+    if (gpu) gpu_bytes_ = gpu_bytes_.value_or(0) + gpu->range.size;
+  }
+  if (!gpu_bytes_ && std::any_of(outgoing_.begin(), outgoing_.end(),
+                                 [](const Outgoing& o) { return o.gpu.has_value(); }))
+    gpu_bytes_ = 0;
 }
 
 std::vector<NeighborExchange::Message> NeighborExchange::merged(
@@ -140,19 +175,15 @@ std::vector<NeighborExchange::Message> NeighborExchange::merged(
 }
 
 RequestPtr NeighborExchange::start() const {
-  Pooled<Exchange> exchange = plugin().make<Exchange>(plugin().worker(), team_);
-  bool any_on_gpu = false;
-  size_t size = 0;
+  Pooled<Exchange> exchange =
+      plugin().make<Exchange>(plugin().worker(), team_, incoming_.size() + outgoing_.size());
   const auto error = error_of([&] {
     for (const Incoming& in : incoming_) {
-      any_on_gpu = any_on_gpu || !in.buffer.on_host();
       if (tag_ != 0) in.buffer.await_blocking_copies();
-      size += size_of(in.typed);
       exchange->add(in.buffer.post({in.peer, tag_, team_->shadow()}),
                     tag_ != 0 ? size_of(in.typed) : 0);
     }
     for (const Outgoing& out : outgoing_) {
-      any_on_gpu = any_on_gpu || out.gpu;
       if (tag_ != 0 && out.gpu) out.gpu->await_blocking_copies();
       exchange->add(
           start_send(name_, out.typed, out.gpu, {out.peer, tag_, team_->shadow()}, false, false));
@@ -160,7 +191,7 @@ RequestPtr NeighborExchange::start() const {
   });
   const WorkerLock lock{plugin().worker()};
   if (error) exchange->give_up(*error);
-  if (any_on_gpu) plugin().worker().counters.gpu_collectives.add(size);
+  if (gpu_bytes_) plugin().worker().counters.gpu_collectives.add(*gpu_bytes_);
   return exchange;
 }
 

@@ -51,6 +51,7 @@ class NeighborExchange {
   std::shared_ptr<Team> team_;
   int tag_;
   std::vector<std::shared_ptr<void>> types_;
+  std::optional<size_t> gpu_bytes_;  ///< That it receives there. Empty if all is on the host.
   std::vector<Outgoing> outgoing_;
   std::vector<Incoming> incoming_;
 };

@@ -5,8 +5,8 @@
 namespace gw::plugin {
 namespace {
 
-std::variant<Buffer, HostBuffer> buffer_of(const Typed& typed) {
-  if (std::optional<Buffer> gpu = buffer_on_gpu(typed)) return std::move(*gpu);
+std::variant<Buffer, HostBuffer> buffer_of(const Typed& typed, std::optional<Buffer> gpu) {
+  if (gpu) return std::move(*gpu);
   return HostBuffer{typed};
 }
 
@@ -37,7 +37,10 @@ class BlockedReceive {
 }  // namespace
 
 RecvBuffer::RecvBuffer(const char* call, const Typed& typed)
-    : call_{call}, typed_{typed}, buffer_{buffer_of(typed)} {}
+    : RecvBuffer{call, typed, buffer_on_gpu(typed)} {}
+
+RecvBuffer::RecvBuffer(const char* call, const Typed& typed, std::optional<Buffer> gpu)
+    : call_{call}, typed_{typed}, buffer_{buffer_of(typed, std::move(gpu))} {}
 
 Pooled<HostRecv> RecvBuffer::host_recv(const Address& from) const {
   return plugin().worker().make<HostRecv>(plugin().host_receives(), std::get<HostBuffer>(buffer_),

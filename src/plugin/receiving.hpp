@@ -11,6 +11,8 @@ namespace gw::plugin {
 class RecvBuffer {
  public:
   RecvBuffer(const char* call, const Typed& typed);
+  /// `gpu` is what buffer_on_gpu gives.
+  RecvBuffer(const char* call, const Typed& typed, std::optional<Buffer> gpu);
 
   bool on_host() const { return std::holds_alternative<HostBuffer>(buffer_); }
   /// For each use after the first.

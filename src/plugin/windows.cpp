@@ -143,6 +143,10 @@ int get_attribute(auto call, MPI_Win handle, int key, void* value, int* found) {
 void await_accesses(WindowState& state, int rank) {
   if (!state.on_gpu) return;
   const Window& window = *state.on_gpu;
+  {
+    const WorkerLock lock{plugin().worker()};
+    plugin().worker().submit();
+  }
   poll_until(plugin().worker(), [&] {
     if (rank == kAllRanks) return window.unfinished() == 0;
     return rank < 0 || rank >= std::ssize(window.peers()) ||
