@@ -113,9 +113,17 @@ bool has_gpu_target(WindowState& state, const OneSided& call) {
          nullptr;
 }
 
+MPI_Datatype element_of(const OneSided& call) {
+  MPI_Datatype element = datatype_of(call.type)->element;
+  const auto differs = [&](const std::optional<Typed>& typed) {
+    return typed && datatype_of(typed->type)->element != element;
+  };
+  if (element == MPI_DATATYPE_NULL || differs(call.operand) || differs(call.result))
+    throw Refusal{MPI_ERR_TYPE, "all the datatypes of an accumulate must be built from one predefined type."};
+  return element;
+}
+
 void check_op(const Access::Params& params) {
-  if (params.element == MPI_DATATYPE_NULL)
-    throw Refusal{MPI_ERR_TYPE, "an accumulate needs a datatype whose elements all have one type."};
   if (params.op == MPI_REPLACE || params.op == MPI_NO_OP || reduce_op_of(params.op, params.element))
     return;
   const std::array<MPI_Op, 12> predefined{MPI_SUM,  MPI_PROD, MPI_MIN,    MPI_MAX,
@@ -123,6 +131,8 @@ void check_op(const Access::Params& params) {
                                           MPI_BOR,  MPI_BXOR, MPI_MINLOC, MPI_MAXLOC};
   if (std::find(predefined.begin(), predefined.end(), params.op) == predefined.end())
     throw Refusal{MPI_ERR_OP, "an accumulate needs a predefined operation."};
+  if (std::any_of(predefined.begin(), predefined.end(), [&](MPI_Op other) { return reduce_op_of(other, params.element).has_value(); }))
+    throw Refusal{MPI_ERR_OP, "MPI does not define this operation on this datatype."};
   // The MPI's error belongs here, not at the target.
   std::vector<std::byte> zeros(2 * extent_of(params.element));
   pass_on(PMPI_Reduce_local(zeros.data(), &zeros[zeros.size() / 2], 1, params.element, params.op));
@@ -163,7 +173,7 @@ void add_target(WindowState& state, const OneSided& call, Access::Params& params
   if (!inside || region == nullptr || !region->covers(address + low, size)) {
     throw Refusal{MPI_ERR_RMA_RANGE,
                   cat("the ", size, " bytes at displacement ", call.displacement,
-                      " lie outside the window's memory on rank ", call.rank, ".")};
+                      " lie outside the window's memory on rank ", call.rank, state.is_dynamic() ? ", or in several attached regions. Make one call for each." : ".")};
   }
   params.region = *region;
 }
@@ -214,7 +224,7 @@ int on_gpu_target(WindowState& state, const OneSided& call) {
   await_epoch(state, call, params);
   std::shared_ptr<Access> access;
   if (params.target.range.size > 0) {
-    if (call.kind >= AccessKind::accumulate) params.element = datatype_of(call.type)->element;
+    if (call.kind >= AccessKind::accumulate) params.element = element_of(call);
     check_op(params);
     const WorkerLock lock{worker};
     access = state.on_gpu->start(std::move(params));
