@@ -46,7 +46,8 @@ class Diagnosis(unittest.TestCase):
         run = mpirun(2, "lost_rank", "1600", env={**EMULATED, "GPUWIRE_STALL_REPORT": "1"})
         self.assertEqual(run.returncode, 0, run.stderr)
         self.assertEqual(run.stdout, "queue: done\nplan: done\nreducer: done\nchannel: done\n")
-        for what in ["send on a queue", "send on a plan", "send on a reducer", "signal on a channel"]:
+        sends = [f"send on a {name}" for name in ["queue", "plan", "reducer"]]
+        for what in [*sends, "signal on a channel"]:
             self.assertIn(f"the GPU has waited 1 s for rank 1 to {what} (ipc", run.stderr)
 
     @needs_emulator

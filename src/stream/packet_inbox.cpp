@@ -22,9 +22,11 @@ bool PacketInbox::advance() {
   }
   for (size_t i = 0; i < arrived_.slot_count && held_bytes_ < limit_ && arrived_.is_full(taken_);
        ++i) {
-    const auto* header = reinterpret_cast<const kernel::abi::Packet*>(arrived_.slot(taken_));
-    const std::span packet{arrived_.slot(taken_),
-                           std::min(sizeof *header + header->size, arrived_.slot_size)};
+    using kernel::abi::Packet;
+    const size_t size =
+        sizeof(Packet) + reinterpret_cast<const Packet*>(arrived_.slot(taken_))->size;
+    const std::span<const std::byte> packet{arrived_.slot(taken_),
+                                            std::min(size, arrived_.slot_size)};
     if (held_.empty() && has_room()) {
       deliver(packet);
     } else {
