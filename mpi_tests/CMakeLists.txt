@@ -15,7 +15,7 @@ add_compile_options($<$<NOT:$<COMPILE_LANGUAGE:CUDA>>:-O0>)
 add_executable(unit_tests
   unit/active_messages_test.cpp unit/algorithms_test.cpp unit/combine_test.cpp unit/containers_test.cpp
   unit/eager_test.cpp unit/host_memory_test.cpp unit/proxy_test.cpp unit/rendezvous_test.cpp unit/route_test.cpp
-  unit/settings_test.cpp unit/site_check_test.cpp unit/two_workers.cpp
+  unit/settings_test.cpp unit/site_check_test.cpp unit/stay_predictor_test.cpp unit/two_workers.cpp
   doubles/in_process/network.cpp support/support.cpp)
 target_include_directories(unit_tests PRIVATE .)
 target_link_libraries(unit_tests PRIVATE gpuwire_tool_support GTest::gtest_main)

@@ -14,7 +14,7 @@ if(GPUWIRE_HAVE_CUDA)
   # Named as the driver is, so that the library loads it unchanged.
   add_library(emulated_gpu SHARED
     doubles/gpu/bus.cpp doubles/gpu/contexts.cpp doubles/gpu/kernels.cpp doubles/gpu/memory.cpp
-    doubles/gpu/stream_kernels.cpp doubles/gpu/streams.cpp)
+    doubles/gpu/resident_kernel.cpp doubles/gpu/stream_kernels.cpp doubles/gpu/streams.cpp)
   target_include_directories(emulated_gpu PRIVATE .)
   target_link_libraries(emulated_gpu PRIVATE emulated_gpu_base)
   target_include_directories(emulated_gpu SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -29,6 +29,7 @@ if(GPUWIRE_HAVE_CUDA)
     dual/full_gpu_test.cpp
     dual/host_function_test.cpp
     dual/managed_test.cpp
+    dual/resident_test.cpp
     dual/second_context_test.cpp
   )
   target_link_libraries(cuda_program_tests PRIVATE gpuwire::mpi test_support)
@@ -55,6 +56,15 @@ gpuwire_cuda_program_suite(capture "*Capture*" "*Capture*-*APeerHasFreed*")
 gpuwire_cuda_program_suite(host_function "*/HostFunction.*" "*/HostFunction.*"
   GPU_SKIPS "needs the emulated GPU")
 gpuwire_cuda_program_suite(managed "*/ManagedAsHost.*" "*/ManagedAsHost.*" ENV GPUWIRE_MANAGED=host)
+set(stays GPUWIRE_RESIDENT_KERNEL=on)
+# The four ranks share two emulated GPUs.
+gpuwire_suite(resident cuda_program_tests NEEDS_GPU RANKS 2 4 FILTER "Resident.*" ENV ${stays})
+gpuwire_suite(resident_off cuda_program_tests NEEDS_GPU RANKS 2 FILTER "Resident.Sees*"
+  ENV GPUWIRE_RESIDENT_KERNEL=off)
+gpuwire_suite(resident_traffic library_tests NEEDS_GPU RANKS 2
+  FILTER "All/Traffic.*/ipc:All/Traffic.*/shm:All/Collectives.*/ipc:All/Datatypes.*/ipc-*Huge*" ENV ${stays})
+gpuwire_suite(resident_lifetime library_tests NEEDS_GPU RANKS 2 FILTER "Lifetime.*"
+  ENV ${stays} TEST_PICKS_GPU=1 GPU_SKIPS "needs the emulated GPU")
 gpuwire_suite(second_context cuda_program_tests NEEDS_GPU RANKS 2 FILTER "*/SecondContext.*")
 gpuwire_suite(full_gpu cuda_program_tests EMULATED RANKS 2 FILTER "*/FullGpu.*")
 if(GPUWIRE_HAVE_VERBS)
@@ -71,7 +81,7 @@ endif()
 
 set(over_verbs SOFT_HCA NEEDS_GPU ENV GPUWIRE_ALL_REMOTE=1 TEST_ROUTE_BETWEEN_NODES=rdma/verbs)
 gpuwire_suite(stream_counts dual_tests SOFT_HCA EMULATED RANKS 2 FILTER "All/StreamCounts.*/verbs_*")
-gpuwire_suite(dual_counts dual_tests ${over_verbs} RANKS 2 FILTER "*/Counts.*:*/GpuDirect.*")
+gpuwire_suite(dual_counts dual_tests ${over_verbs} GPUWIRE_RESIDENT_KERNEL=off RANKS 2 FILTER "*/Counts.*:*/GpuDirect.*")
 gpuwire_suite(dual_counts_gdrcopy dual_tests ${over_verbs} GDRCOPY EMULATED RANKS 2
   FILTER "*/Counts.ASmall*:*/Counts.ALongRun*")
 gpuwire_suite(dual_over_verbs dual_tests ${over_verbs} RANKS 2

@@ -59,7 +59,8 @@ target_link_libraries(gpuwire_core INTERFACE gpuwire Threads::Threads ${CMAKE_DL
 if(GPUWIRE_HAVE_CUDA)
   target_sources(gpuwire PRIVATE
     device/activity.cpp device/context.cpp device/copier.cpp device/driver.cpp device/gpu.cpp
-    device/pointer.cpp device/cuda_stream_work.cpp device/runtime.cpp)
+    device/pointer.cpp device/cuda_stream_work.cpp device/resident_kernel.cpp
+    device/runtime.cpp)
   target_include_directories(gpuwire SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_include_directories(gpuwire_core SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
   gpuwire_embed_kernels(gpuwire gpuwire_kernel_image device/kernels/kernels.cu)

@@ -102,7 +102,8 @@ TEST(DirectAlgorithm, ASumWithinANodeTakesOneLaunchForEachLaneAndNoMessage) {
     gpuwire::allreduce(context, MPI_IN_PLACE, data.data(), count, MPI_INT, MPI_SUM).wait();
     runtime::copy(values.data(), data.data(), data.size());
     EXPECT_TRUE(values == std::vector<int>(count, ranks() * (ranks() + 1) / 2));
-    EXPECT_EQ(sum_over_ranks(context.counter("kernels")), lanes);
+    EXPECT_EQ(sum_over_ranks(context.counter("kernels") + context.counter("resident_orders")),
+              lanes);
     EXPECT_EQ(context.counter("ipc.received_messages"), 0U);
     EXPECT_EQ(context.counter("eager.received_messages"), 0U);
   }

@@ -69,9 +69,9 @@ TEST(ArenaInNode, ACollectiveReadsItInPlace) {
   std::byte* const out = arena.get() + kArenaSize - GiB;
   std::vector<int> values(kCount, rank() + 1);
   runtime::copy(arena.get(), values.data(), sizeof(int) * kCount);
-  const uint64_t before = counter("kernels");
+  const uint64_t before = counter("kernels") + counter("resident_orders");
   MPI_Allreduce(arena.get(), out, kCount, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-  EXPECT_EQ(sum_over_ranks(counter("kernels") - before), 1);
+  EXPECT_EQ(sum_over_ranks(counter("kernels") + counter("resident_orders") - before), 1);
   runtime::copy(values.data(), out, sizeof(int) * kCount);
   EXPECT_TRUE(values == std::vector<int>(kCount, 3));
   arena.reset();

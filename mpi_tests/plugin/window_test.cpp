@@ -145,7 +145,8 @@ TEST_P(Window, RandomAccumulatesOnEverySecondElement) {
     };
     // Open MPI 4.1's own Get_accumulate fetches wrong bytes through a derived type, and MPICH 4.0
     // misses a window that is not aligned to 16 bytes.
-    const Block memory{count > 1 ? kDevice : any_kind(seed), sizeof(unsigned) * count * stride, count > 1 ? 4U : 0U};
+    const Block memory{count > 1 ? kDevice : any_kind(seed), sizeof(unsigned) * count * stride,
+                       count > 1 ? 4U : 0U};
     const Block operand{any_kind(seed + 100), sizeof(unsigned) * count};
     const Block result{any_kind(seed + 200), operand.size()};
     assign(memory, numbers(rank(), count * stride));
@@ -267,7 +268,8 @@ TEST_P(Window, AnAccessOutsideTheWindowOrAnEpochWritesNothing) {
     EXPECT_EQ(class_of(MPI_Put(source.data(), 9, MPI_BYTE, target(), win.at(0), 8, MPI_BYTE, win)),
               MPI_ERR_TYPE);
     const auto add = [&](MPI_Datatype from, MPI_Op op) {
-      return class_of(MPI_Accumulate(source.data(), 1, from, target(), win.at(0), 1, MPI_FLOAT, op, win));
+      return class_of(
+          MPI_Accumulate(source.data(), 1, from, target(), win.at(0), 1, MPI_FLOAT, op, win));
     };
     EXPECT_EQ(add(MPI_FLOAT, MPI_BAND), MPI_ERR_OP);
     EXPECT_EQ(add(MPI_INT, MPI_SUM), MPI_ERR_TYPE);

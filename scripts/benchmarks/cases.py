@@ -167,6 +167,15 @@ class Runner:
                 for peer in self.peers[:1]:
                     self.program(f"{peer} -n {ranks} {BENCH} {group}", {"mpi": "peer"})
 
+    def steps(self) -> None:
+        """With the resident kernel, without it, and on the peer."""
+        command = f"{self.mpirun} -n 2 gpuwire-run {BENCH} steps"
+        for _ in range(2):
+            self.program(command, {"mpi": "plugin", "by-hand": "by hand"})
+            self.program(f"GPUWIRE_RESIDENT_KERNEL=off {command}", {"mpi": "off"})
+        for peer in self.peers[:1]:
+            self.program(f"{peer} -n 2 {BENCH} steps", {"mpi": "peer"})
+
     def on_soft_hca(self) -> str:
         libraries = f"{self.doubles}/soft_hca:{os.environ.get('LD_LIBRARY_PATH', '')}"
         settings = f"LD_LIBRARY_PATH={libraries} GPUWIRE_ALL_REMOTE=1 GPUWIRE_TRANSPORT=verbs"
@@ -264,6 +273,7 @@ GROUPS: dict[str, Callable[[Runner], None]] = {
     "streams": Runner.streams,
     "collectives": Runner.collectives,
     "exchanges": Runner.exchanges,
+    "steps": Runner.steps,
     "simulated": Runner.simulated_link,
     "simulated-latency": Runner.simulated_latency,
     "wire-up": Runner.wire_up,

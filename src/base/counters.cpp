@@ -12,6 +12,7 @@ std::vector<std::pair<std::string, uint64_t>> Counters::named() const {
                                                     {"staged_calls", staged},
                                                     {"gpu_collectives", gpu_collectives.messages},
                                                     {"kernels", process.kernels},
+                                                    {"resident_orders", process.resident_orders},
                                                     {"registrations", process.registrations},
                                                     {"allocations", process.allocations},
                                                     {"pinned_memory", process.pinned_memory},

@@ -25,7 +25,8 @@ struct Traffic {
 
 /// For what all the workers of a process share.
 struct ProcessCounters {
-  std::atomic<uint64_t> kernels{0};        ///< Launches.
+  std::atomic<uint64_t> kernels{0};  ///< Launches.
+  std::atomic<uint64_t> resident_orders{0};
   std::atomic<uint64_t> registrations{0};  ///< Ranges registered, exported or mapped.
   std::atomic<uint64_t> allocations{0};    ///< Slabs allocated for the pools.
 

@@ -43,6 +43,21 @@ Setting on_off(std::string_view name, bool must_agree, bool Settings::*field) {
           [=](const Settings& settings) { return settings.*field ? "on" : "off"; }};
 }
 
+Setting resident_kernel() {
+  return {
+      "GPUWIRE_RESIDENT_KERNEL", false, "auto, on or off (1 or 0, yes or no, true or false)",
+      [](Settings& settings, std::string_view text) {
+        const auto value = parse_switch(text);
+        settings.resident_kernel = !value   ? ResidentUse::predicted
+                                   : *value ? ResidentUse::always
+                                            : ResidentUse::never;
+        return value || normalized(text) == "auto";
+      },
+      [](const Settings& settings) {
+        return std::array{"off", "auto", "on"}.at(static_cast<size_t>(settings.resident_kernel));
+      }};
+}
+
 Setting number(std::string_view name, bool must_agree, size_t Settings::*field, size_t least,
                size_t most, std::string accepted,
                std::optional<size_t> (*parse)(std::string_view)) {
@@ -219,6 +234,7 @@ const std::vector<Setting>& setting_table() {
       on_off("GPUWIRE_GPU_COLLECTIVES", kAllRanks, &Settings::gpu_collectives),
       choice("GPUWIRE_MANAGED", kPerRank, &Settings::managed_is_host,
              {{"gpu", false}, {"host", true}}),
+      resident_kernel(),
       choice("GPUWIRE_LOG", kPerRank, &Settings::log,
              {{"off", LogLevel::off},
               {"warn", LogLevel::warn},

@@ -15,6 +15,8 @@
 
 namespace gw {
 
+enum class ResidentUse : uint8_t { never, predicted, always };
+
 struct Settings {
   std::optional<gpuwire_path> path;
   std::optional<TransportId> transport;
@@ -23,6 +25,7 @@ struct Settings {
   bool strict = false;
   bool gpu_collectives = true;
   bool managed_is_host = false;
+  ResidentUse resident_kernel = ResidentUse::predicted;
   LogLevel log = LogLevel::warn;
   bool report = false;
   size_t stall_report = 0;  ///< Seconds; 0 is never.

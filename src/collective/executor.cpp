@@ -12,7 +12,8 @@ Executor::Executor(Session& session, const Team& team, CallId id, const Task& ta
       cursor_{task.schedule, task.areas, arrivals.fragment_size, task.reduce_op, task.padded},
       awaited_{&session.worker.pool},
       sends_{&session.worker.pool},
-      receives_{&session.worker.pool} {}
+      receives_{&session.worker.pool},
+      reduced_{&session.worker.pool} {}
 
 void Executor::send(int peer, const Buffer& buffer) {
   Worker& worker = session_.worker;
@@ -29,7 +30,7 @@ void Executor::receive(int peer, const Buffer& buffer) {
   awaited_.emplace_back(team_.peer(peer), buffer);
 }
 
-void Executor::reduce(const kernel::Reduce& reduce) { reduced_ = gpu_->reduce(reduce); }
+void Executor::reduce(const kernel::Reduce& reduce) { reduced_.push_back(gpu_->reduce(reduce)); }
 
 void Executor::accept_envelopes() {
   auto& envelopes = arrivals_.envelopes;
@@ -61,7 +62,8 @@ bool Executor::advance() {
   for (;;) {
     accept_envelopes();
     const bool sent = reap(sends_);
-    if (!reap(receives_) || !sent || !awaited_.empty() || !reduced_.passed()) return false;
+    if (!reap(receives_) || !sent || !awaited_.empty() || !at_rest()) return false;
+    reduced_.clear();
     if (!cursor_.next_step(*this)) return true;
   }
 }

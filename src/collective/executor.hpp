@@ -16,7 +16,9 @@ class Executor final : private ScheduleCursor::Visitor {
   /// True once the last step has finished. If it throws, go on with wind_down().
   bool advance();
   /// As DirectCollective::at_rest.
-  bool at_rest() const { return reduced_.passed(); }
+  bool at_rest() const {
+    return std::all_of(reduced_.begin(), reduced_.end(), std::mem_fn(&Event::passed));
+  }
   /// True once no transfer uses the buffers any more.
   bool wind_down(const Error& why);
   /// The session's ranks that have yet to announce what this step needs.
@@ -42,7 +44,7 @@ class Executor final : private ScheduleCursor::Visitor {
   std::pmr::vector<std::pair<int, Buffer>> awaited_;
   std::pmr::list<Send> sends_;
   std::pmr::list<Recv> receives_;
-  Event reduced_;
+  std::pmr::vector<Event> reduced_;
   Route route_;
 };
 

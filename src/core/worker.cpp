@@ -24,7 +24,10 @@ Worker::Worker(const Settings& given, const NodeMap& nodes, std::shared_ptr<Work
   });
 }
 
-Worker::~Worker() { runtime->cache.deregister_all(this); }
+Worker::~Worker() {
+  runtime->cache.deregister_all(this);
+  gpus().for_each([this](Gpu& gpu) { gpu.restrict_resident_kernel(this, std::nullopt); });
+}
 
 void Worker::watch_transports() {
   for (Transport* transport : transports.all())
@@ -211,7 +214,17 @@ void Worker::submit() noexcept {
   }
 }
 
+/// A kernel that stays would keep the ranks of a time-sliced GPU waiting. And where the GPU does
+/// not order an HCA's writes, only a launch is sure to see those in our own buffers.
+void Worker::choose_resident_use(Gpu& gpu) {
+  const bool suits =
+      (gpu.under_mps() || transports.node.is_sole_user(gpu.identity())) &&
+      (gpu.rdma().orders_writes || map.one_node() || transports.network_id() == TransportId::mpi);
+  gpu.restrict_resident_kernel(this, suits ? settings.resident_kernel : ResidentUse::never);
+}
+
 void Worker::housekeeping(Clock::time_point now) {
+  if (uses_cuda) gpus().for_each([this](Gpu& gpu) { choose_resident_use(gpu); });
   if (uses_cuda) runtime->cache.sweep_if_due(now);
   if (handles_destroyed_ != MemHandle::destroyed()) revoke_dead_keys();
   if (try_release()) confirm_forgotten_keys();

@@ -149,6 +149,7 @@ class Worker {
   List<Transfer>& queue_for(Transfer& transfer, Step step);
   bool awaits_mpi_ams() const;
   void submit(Clock::time_point now, size_t expected);
+  void choose_resident_use(Gpu& gpu);
   void housekeeping(Clock::time_point now);
   bool try_release();
   void confirm_forgotten_keys();

@@ -21,6 +21,14 @@ bool crosses_pcie(const Copy& copy) {
   return copy.direction == Direction::to_host || copy.direction == Direction::from_host;
 }
 
+/// Beyond these, a launch of many blocks is as quick as the few of the resident kernel.
+constexpr size_t kLargestOrder = 512 * KiB;
+constexpr size_t kMostTilesOfOrder = 4 * size_t{kernel::kResidentBlocks};
+
+kernel::Order order_for(kernel::Order::Kind kind, bool leaves_gpu, size_t tiles) {
+  return {kind, leaves_gpu, false, 0, static_cast<uint32_t>(std::max<size_t>(tiles, 1)), {}};
+}
+
 constexpr auto kWaitForCompany = std::chrono::microseconds{3};
 
 std::atomic<uint64_t> last_serial{0};
@@ -64,7 +72,7 @@ Copier::Copier(Gpu& gpu, const ContextLife& life, ProcessCounters& counters)
   }
 }
 
-CUmodule Copier::load_kernels(std::byte* block_counts) {
+CUmodule Copier::load_kernels(std::byte* workspace) {
   static_assert(kStreamCount * kCacheLine <= kBlockCountsSize);
   CUmodule module = nullptr;
   GW_CU(cuModuleLoadData, &module, gpuwire_kernel_image);
@@ -76,10 +84,25 @@ CUmodule Copier::load_kernels(std::byte* block_counts) {
   GW_CU(cuModuleGetFunction, &reduce_, module, "gpuwire_reduce");
   for (size_t i = 0; i < kStreamCount; ++i) {
     Stream& stream = streams_[i];
-    stream.finished_blocks = reinterpret_cast<uint32_t*>(block_counts + i * kCacheLine);
+    stream.finished_blocks = reinterpret_cast<uint32_t*>(workspace + i * kCacheLine);
     GW_CU(cuStreamWriteValue32, stream.handle.get(), address_of(stream.finished_blocks), 0, 0);
   }
+  CUfunction resident = nullptr;
+  GW_CU(cuModuleGetFunction, &resident, module, "gpuwire_resident");
   has_kernels_ = true;
+  Stream& stream = streams_[kResident];
+  if (stream.handle.get() == CU_STREAM_LEGACY)
+    return module;  // It would hold up the program's work.
+  constexpr size_t kRingOffset = kStreamCount * kCacheLine;
+  static_assert(kRingOffset + sizeof(kernel::OrderRing) + sizeof(kernel::ResidentState) <= 4 * KiB);
+  std::byte* ring = flags_.range().data + kRingOffset;
+  std::byte* state = workspace + kBlockCountsSize;
+  const std::byte* zeros = ring + sizeof(kernel::OrderRing);
+  GW_CU(cuMemcpyAsync, address_of(state), address_of(zeros), sizeof(kernel::ResidentState),
+        stream.handle.get());
+  resident_.emplace(ResidentKernel::Parts{
+      life_, counters_, resident, stream.handle.get(), reinterpret_cast<kernel::OrderRing*>(ring),
+      reinterpret_cast<kernel::ResidentState*>(state), *stream.flag, stream.issued});
   return module;
 }
 
@@ -91,6 +114,19 @@ void Copier::throw_if_failed() const {
   if (error_) throw Error{*error_};
 }
 
+std::optional<Event> Copier::try_resident(const kernel::Order& order, size_t size) {
+  const ResidentUse use = resident_use_.load(std::memory_order_relaxed);
+  if (use == ResidentUse::never || !resident_ || size > kLargestOrder ||
+      order.tiles > kMostTilesOfOrder || plain_.batch.count + strided_.batch.count > 0)
+    return std::nullopt;
+  bool taken = false;
+  // An order that no kernel serves would hold up all the later ones.
+  note_failure(error_of([&] { taken = resident_->try_order(order, use); }));
+  throw_if_failed();
+  if (!taken) return std::nullopt;
+  return Event{&streams_[kResident].timeline, streams_[kResident].issued};
+}
+
 Event Copier::copy(const Copy& copy) {
   const std::lock_guard lock{mutex_};
   throw_if_failed();
@@ -99,9 +135,12 @@ Event Copier::copy(const Copy& copy) {
                        : copy.direction == Direction::within ? kBatchLimitWithin
                                                              : kBatchLimitToPeer;
   if (copy.size <= limit && copy.direction != Direction::foreign && has_kernels_) {
+    kernel::Order order = order_for(kernel::Order::copy, copy.direction != Direction::within,
+                                    divide_up(copy.size, kernel::kOrderTile));
+    order.segment = {copy.to, copy.from, static_cast<uint32_t>(copy.size), 0};
+    if (const auto event = try_resident(order, copy.size)) return *event;
     const Event event =
-        add(plain_, kernel::Segment{copy.to, copy.from, static_cast<uint32_t>(copy.size), 0},
-            divide_up(copy.size, kernel::kTile), copy.direction);
+        add(plain_, order.segment, divide_up(copy.size, kernel::kTile), copy.direction);
     latest_plain_ = copy;
     return event;
   }
@@ -111,14 +150,17 @@ Event Copier::copy(const Copy& copy) {
 
 void Copier::submit(Clock::time_point now, size_t expected) {
   const bool check = now >= next_fault_check_.load(std::memory_order_relaxed);
-  if (!check && !any_waiting_.load(std::memory_order_acquire)) return;
+  const bool awake = resident_ && resident_->is_awake();
+  if (!check && !awake && !any_waiting_.load(std::memory_order_acquire)) return;
   const std::lock_guard lock{mutex_};
-  if (error_) return;
+  if (awake) resident_->on_poll(now);
+  if (error_ || (!check && !any_waiting_.load(std::memory_order_relaxed))) return;
   // A launch costs more than the few microseconds that the rest of a burst takes to arrive.
   const size_t count = plain_.batch.count + strided_.batch.count;
   if (std::exchange(last_count_, count) != count) last_growth_ = now;
   if (count > 0 && expected > 0 && now - last_growth_ < kWaitForCompany) return;
   last_count_ = 0;
+  if (resident_ && count > kernel::kOrderSlots) resident_->on_burst();
   if (check) next_fault_check_ = now + std::chrono::milliseconds{100};
   note_failure(error_of([&] {
     launch(plain_);
@@ -126,6 +168,7 @@ void Copier::submit(Clock::time_point now, size_t expected) {
     if (check) look_for_faults();
   }));
   any_waiting_.store(false, std::memory_order_release);
+  if (awake) resident_->on_return();
 }
 
 template <class Many, class Item>
@@ -150,18 +193,29 @@ Event Copier::add_strided(const Copy& copy) {
   if (!has_kernels_) return copy_runs_by_engine(copy);
   const Layout& layout = *copy.strided.layout;
   const kernel::Run* table = nullptr;
+  bool had_table = false;
   if (layout.shape().run_count > 1) {
-    table = table_of(layout);
+    table = table_of(layout, had_table);
     if (table == nullptr) return copy_runs_by_engine(copy);
   }
   const auto [segment, tiles] = segment_of(copy, table);
+  // A table reaches the GPU on the stream of the launches.
+  if (const Stream& launches = streams_[kStrided];
+      table == nullptr ||
+      (had_table && launches.flag->load(std::memory_order_acquire) == launches.issued)) {
+    kernel::Order order =
+        order_for(kernel::Order::strided, copy.direction != Direction::within, tiles);
+    order.strided_segment = segment;
+    if (const auto event = try_resident(order, copy.size)) return *event;
+  }
   return add(strided_, segment, tiles, copy.direction);
 }
 
-const kernel::Run* Copier::table_of(const Layout& layout) {
+const kernel::Run* Copier::table_of(const Layout& layout, bool& had_it) {
   static std::mutex tables_mutex;  // The GPUs of a process share a layout.
   const std::lock_guard lock{tables_mutex};
   Owned& table = layout.tables()[serial_];
+  had_it = table != nullptr;
   if (!table) {
     const auto runs = std::as_bytes(layout.runs());
     Owned made;
@@ -245,8 +299,13 @@ void Copier::launch(Stream& stream, CUfunction function, uint32_t blocks,
 Event Copier::reduce(kernel::Reduce reduce) {
   const std::lock_guard lock{mutex_};
   throw_if_failed();
+  kernel::Order order =
+      order_for(kernel::Order::reduction, reduce.completion.leaves_gpu, kernel::blocks_for(reduce));
+  order.reduce = reduce;
+  if (const auto event = try_resident(order, reduce.size)) return *event;
   Stream& stream = streams_[kReduce];
   launch(stream, reduce_, kernel::blocks_for(reduce), reduce.completion);
+  if (resident_) resident_->on_return();
   return {&stream.timeline, stream.issued};
 }
 

@@ -5,8 +5,7 @@
 #include "base/spin_lock.hpp"
 #include "device/context.hpp"
 #include "device/gpu.hpp"
-#include "device/kernels/reduce.hpp"
-#include "device/kernels/strided.hpp"
+#include "device/resident_kernel.hpp"
 
 namespace gw {
 
@@ -17,13 +16,15 @@ inline constexpr const char* kFullGpuCure = "Leave a few MiB of GPU memory free.
 class Copier {
  public:
   static constexpr size_t kBlockCountsSize = 1 * KiB;
+  static constexpr size_t kWorkspaceSize = kBlockCountsSize + sizeof(kernel::ResidentState);
 
   /// The context must be current.
   Copier(Gpu& gpu, const ContextLife& life, ProcessCounters& counters);
 
   /// The context must be current. Unless this succeeds, the copy engines do every copy.
-  /// The kernels count their finished blocks in GPU memory, which must outlive this.
-  CUmodule load_kernels(std::byte* block_counts);
+  /// The workspace is GPU memory, which must outlive this.
+  CUmodule load_kernels(std::byte* workspace);
+  void use_resident_kernel(ResidentUse use) { resident_use_.store(use, std::memory_order_relaxed); }
   Event copy(const Copy& copy);
   Event reduce(kernel::Reduce reduce);
   void submit(Clock::time_point now, size_t expected);
@@ -37,7 +38,16 @@ class Copier {
     uint32_t* finished_blocks = nullptr;
     uint32_t issued = 0;
   };
-  enum StreamName : uint8_t { kSmall, kStrided, kLarge, kToHost, kFromHost, kReduce, kStreamCount };
+  enum StreamName : uint8_t {
+    kSmall,
+    kStrided,
+    kLarge,
+    kToHost,
+    kFromHost,
+    kReduce,
+    kResident,
+    kStreamCount
+  };
 
   /// The copies that wait for the next launch of one kernel.
   template <class Many>
@@ -51,9 +61,11 @@ class Copier {
 
   template <class Many, class Item>
   Event add(Waiting<Many>& waiting, Item item, size_t blocks, Direction direction);
+  /// Empty unless the resident kernel has taken it.
+  std::optional<Event> try_resident(const kernel::Order& order, size_t size);
   Event add_strided(const Copy& copy);
   /// Null if the GPU has no room for it.
-  const kernel::Run* table_of(const Layout& layout);
+  const kernel::Run* table_of(const Layout& layout, bool& had_it);
   Event copy_by_engine(Stream& stream, const Copy& copy);
   Event copy_runs_by_engine(const Copy& copy);
   static Event signal(Stream& stream);
@@ -78,6 +90,8 @@ class Copier {
   Waiting<kernel::CopyMany> plain_{kSmall};
   Waiting<kernel::StridedMany> strided_{kStrided};
   CUfunction reduce_ = nullptr;
+  std::optional<ResidentKernel> resident_;
+  std::atomic<ResidentUse> resident_use_{ResidentUse::never};
   bool has_kernels_ = false;
   Copy latest_plain_{};
   size_t last_count_ = 0;

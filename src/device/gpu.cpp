@@ -1,6 +1,7 @@
 #include "device/gpu.hpp"
 
 #include <bit>
+#include <map>
 
 #include "base/log.hpp"
 #include "device/activity.hpp"
@@ -36,6 +37,7 @@ class CudaGpu final : public Gpu {
     life_.run([&] {
       device_ = current_device();
       identity_ = device_identity(device_);
+      under_mps_ = is_under_mps(device_);
       rdma_ = rdma_facts(device_);
       if (device_attribute(device_, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) ==
           0) {
@@ -54,7 +56,7 @@ class CudaGpu final : public Gpu {
 
   uint64_t identity() const override { return identity_; }
 
-  bool under_mps() const override { return is_under_mps(device_); }
+  bool under_mps() const override { return under_mps_; }
   bool alive() const override { return life_.alive(); }
   bool has_kernels() const override { return stream_work_.has_value(); }
   ReleaseQueue& releases() override { return *releases_; }
@@ -98,6 +100,15 @@ class CudaGpu final : public Gpu {
   Event copy(const Copy& copy) override { return copier_->copy(copy); }
   Event reduce(const kernel::Reduce& reduce) override { return copier_->reduce(reduce); }
   void submit(Clock::time_point now, size_t expected) override { copier_->submit(now, expected); }
+
+  void restrict_resident_kernel(const void* worker, std::optional<ResidentUse> use) override {
+    const std::lock_guard lock{resident_mutex_};
+    if (use) resident_uses_[worker] = *use;
+    if (!use) resident_uses_.erase(worker);
+    ResidentUse least = resident_uses_.empty() ? ResidentUse::never : ResidentUse::always;
+    for (const auto& entry : resident_uses_) least = std::min(least, entry.second);
+    copier_->use_resident_kernel(least);
+  }
 
   Owned allocate(size_t size) override {
     CUdeviceptr address = 0;
@@ -222,7 +233,7 @@ class CudaGpu final : public Gpu {
 
   void load_kernels() {
     try {
-      workspace_ = allocate(kProbeSize + Copier::kBlockCountsSize);
+      workspace_ = allocate(kProbeSize + Copier::kWorkspaceSize);
       prepare_probe(*this, workspace_.get());
       stream_work_.emplace(*this, life_, copier_->load_kernels(workspace_.get() + kProbeSize));
     } catch (const Error& error) {
@@ -239,14 +250,17 @@ class CudaGpu final : public Gpu {
   int ordinal_;
   CUdevice device_ = 0;
   uint64_t identity_ = 0;
+  bool under_mps_ = false;
   RdmaFacts rdma_;
   std::atomic<uint64_t> remote_writes_{0};
   std::atomic<uint64_t> flushed_for_peers_{0};  ///< Of those.
+  std::mutex resident_mutex_;
+  std::map<const void*, ResidentUse> resident_uses_;
   std::mutex retry_mutex_;
   PeriodicTimer retry_sync_memops_{std::chrono::milliseconds{100}};
   /// The context's flag is set, and the copies from before that have ended.
   std::atomic<bool> copies_are_synchronous_{false};
-  Owned workspace_;  ///< The probe, and then the copier's block counts.
+  Owned workspace_;  ///< The probe, and then the copier's part.
   std::optional<Copier> copier_;
   std::optional<CudaStreamWork> stream_work_;
   std::shared_ptr<ReleaseQueue> releases_ =

@@ -13,6 +13,7 @@
 #include "base/counters.hpp"
 #include "base/error.hpp"
 #include "base/posix.hpp"
+#include "base/settings.hpp"
 #include "device/pointer.hpp"
 #include "device/release_queue.hpp"
 
@@ -110,7 +111,11 @@ class Gpu {
   /// While `expected` more copies are likely, and more keep coming, it lets them gather.
   virtual void submit(Clock::time_point now, size_t expected) = 0;
 
-  /// Starts at once. Reductions finish in order.
+  /// The least use that any worker allows holds, and none if no worker has said. Empty withdraws
+  /// it.
+  virtual void restrict_resident_kernel(const void* worker, std::optional<ResidentUse> use) = 0;
+
+  /// Starts at once.
   virtual Event reduce(const kernel::Reduce& reduce) = 0;
 
   virtual StreamWork& stream_work() = 0;
@@ -161,6 +166,11 @@ class Gpus {
   void for_releases(const Visit& visit) const {
     for (const Entry* entry = first_; entry != nullptr; entry = entry->next)
       std::invoke(visit, entry->gpu->releases());
+  }
+
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for (const Entry* entry = first_; entry != nullptr; entry = entry->next) visit(*entry->gpu);
   }
 
   /// Afterwards the allocation holds what the program's blocking copies have written.

@@ -119,7 +119,8 @@ MPI_Datatype element_of(const OneSided& call) {
     return typed && datatype_of(typed->type)->element != element;
   };
   if (element == MPI_DATATYPE_NULL || differs(call.operand) || differs(call.result))
-    throw Refusal{MPI_ERR_TYPE, "all the datatypes of an accumulate must be built from one predefined type."};
+    throw Refusal{MPI_ERR_TYPE,
+                  "all the datatypes of an accumulate must be built from one predefined type."};
   return element;
 }
 
@@ -131,7 +132,8 @@ void check_op(const Access::Params& params) {
                                           MPI_BOR,  MPI_BXOR, MPI_MINLOC, MPI_MAXLOC};
   if (std::find(predefined.begin(), predefined.end(), params.op) == predefined.end())
     throw Refusal{MPI_ERR_OP, "an accumulate needs a predefined operation."};
-  if (std::any_of(predefined.begin(), predefined.end(), [&](MPI_Op other) { return reduce_op_of(other, params.element).has_value(); }))
+  if (std::any_of(predefined.begin(), predefined.end(),
+                  [&](MPI_Op other) { return reduce_op_of(other, params.element).has_value(); }))
     throw Refusal{MPI_ERR_OP, "MPI does not define this operation on this datatype."};
   // The MPI's error belongs here, not at the target.
   std::vector<std::byte> zeros(2 * extent_of(params.element));
@@ -171,9 +173,12 @@ void add_target(WindowState& state, const OneSided& call, Access::Params& params
   if (size == 0) return;
   const Region* region = state.on_gpu->region_at(params.peer, address + low, size);
   if (!inside || region == nullptr || !region->covers(address + low, size)) {
-    throw Refusal{MPI_ERR_RMA_RANGE,
-                  cat("the ", size, " bytes at displacement ", call.displacement,
-                      " lie outside the window's memory on rank ", call.rank, state.is_dynamic() ? ", or in several attached regions. Make one call for each." : ".")};
+    throw Refusal{
+        MPI_ERR_RMA_RANGE,
+        cat("the ", size, " bytes at displacement ", call.displacement,
+            " lie outside the window's memory on rank ", call.rank,
+            state.is_dynamic() ? ", or in several attached regions. Make one call for each."
+                               : ".")};
   }
   params.region = *region;
 }

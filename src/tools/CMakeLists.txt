@@ -18,7 +18,7 @@ if(GPUWIRE_BUILD_CUDA_PROGRAMS)
   target_link_libraries(gpuwire_bench_support PUBLIC gpuwire_tool_support)
   add_executable(gpuwire-bench
     bench/collectives.cpp bench/exchanges.cpp
-    bench/main.cpp bench/host.cpp bench/messages.cpp bench/streams.cpp)
+    bench/main.cpp bench/host.cpp bench/messages.cpp bench/steps.cpp bench/streams.cpp)
   target_link_libraries(gpuwire-bench PRIVATE gpuwire_bench_support)
   set(programs gpuwire_bench_support gpuwire-bench heat pipeline)
 

@@ -20,6 +20,7 @@ void translate(gw::kernel::Segment& segment, CUcontext context);
 void translate(gw::kernel::StridedSegment& segment, CUcontext context);
 void translate(gw::kernel::Reduce& reduce, CUcontext context);
 
+CUresult launch_resident(CUstream stream, unsigned blocks, const void* arguments);
 CUresult launch_slot_copy(CUstream stream, unsigned blocks, const void* arguments);
 CUresult launch_plan_copy(CUstream stream, unsigned blocks, const void* arguments);
 CUresult launch_channel_op(CUstream stream, unsigned blocks, const void* arguments);

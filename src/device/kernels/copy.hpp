@@ -68,7 +68,7 @@ GW_DEVICE const Item& item_of(const Batch<Item, Capacity>& batch, unsigned block
 }
 
 /// Both addresses must be equally far from a multiple of the unit.
-template <class Unit>
+template <class Unit, unsigned kDepth>
 GW_DEVICE void copy_as(std::byte* to, const std::byte* from, unsigned size, Thread thread) {
   constexpr unsigned kUnit = sizeof(Unit);
   const unsigned gap = (kUnit - reinterpret_cast<uintptr_t>(to) % kUnit) % kUnit;
@@ -76,14 +76,14 @@ GW_DEVICE void copy_as(std::byte* to, const std::byte* from, unsigned size, Thre
   const unsigned units = (size - head) / kUnit;
   auto* out = reinterpret_cast<Unit*>(to + head);
   const auto* in = reinterpret_cast<const Unit*>(from + head);
-  for (unsigned first = thread.index; first < units; first += kUnroll * thread.count) {
-    Unit held[kUnroll]{};  // All loads are in flight before the first store.
+  for (unsigned first = thread.index; first < units; first += kDepth * thread.count) {
+    Unit held[kDepth]{};  // All loads are in flight before the first store.
     GW_UNROLL
-    for (unsigned k = 0; k < kUnroll; ++k) {
+    for (unsigned k = 0; k < kDepth; ++k) {
       if (first + k * thread.count < units) held[k] = in[first + k * thread.count];
     }
     GW_UNROLL
-    for (unsigned k = 0; k < kUnroll; ++k) {
+    for (unsigned k = 0; k < kDepth; ++k) {
       if (first + k * thread.count < units) out[first + k * thread.count] = held[k];
     }
   }
@@ -93,21 +93,23 @@ GW_DEVICE void copy_as(std::byte* to, const std::byte* from, unsigned size, Thre
   }
 }
 
+template <unsigned kDepth = kUnroll>
 GW_DEVICE void work(const Segment& segment, Thread thread) {
-  const size_t offset = (thread.block - segment.first_block) * kTile;
+  constexpr size_t kOwnTile = kTile / kUnroll * kDepth;
+  const size_t offset = (thread.block - segment.first_block) * kOwnTile;
   const size_t left = segment.size - offset;
-  const auto size = static_cast<unsigned>(left < kTile ? left : kTile);
+  const auto size = static_cast<unsigned>(left < kOwnTile ? left : kOwnTile);
   std::byte* to = segment.to + offset;
   const std::byte* from = segment.from + offset;
   const uintptr_t skew = reinterpret_cast<uintptr_t>(to) ^ reinterpret_cast<uintptr_t>(from);
   if (skew % 16 == 0) {
-    copy_as<Wide>(to, from, size, thread);
+    copy_as<Wide, kDepth>(to, from, size, thread);
   } else if (skew % 8 == 0) {
-    copy_as<uint64_t>(to, from, size, thread);
+    copy_as<uint64_t, kDepth>(to, from, size, thread);
   } else if (skew % 4 == 0) {
-    copy_as<uint32_t>(to, from, size, thread);
+    copy_as<uint32_t, kDepth>(to, from, size, thread);
   } else {
-    copy_as<uint8_t>(to, from, size, thread);
+    copy_as<uint8_t, kDepth>(to, from, size, thread);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <gpuwire/device.cuh>
 
+#include "device/kernels/resident.cuh"
 #include "device/kernels/stream_ops.hpp"
 
 namespace gw::kernel {
@@ -185,6 +186,12 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     gpuwire_reduce(const __grid_constant__ Reduce reduce) {
   work(reduce, {blockIdx.x, threadIdx.x, kThreads}, gridDim.x);
   if (reduce.completion.flag != nullptr) raise(reduce.completion);
+}
+
+/// With so few registers that it fits on a busy GPU about as easily as the others do.
+extern "C" __global__ void __launch_bounds__(kThreads, 4)
+    gpuwire_resident(const __grid_constant__ Resident op) {
+  resident::run(op);
 }
 
 }  // namespace gw::kernel

@@ -19,6 +19,7 @@ void stream_collective_cases();
 void pipeline_cases();
 void collective_cases();
 void exchange_cases();
+void step_cases();
 void window_cases();
 void host_collective_cases();
 /// With 100 messages outstanding, and with `most`.

@@ -19,7 +19,7 @@ void without_count(int) {
   cases();
 }
 
-constexpr std::array<CaseGroup, 11> kGroups{
+constexpr std::array<CaseGroup, 12> kGroups{
     {{"datatypes", without_count<datatype_cases>, true, true},
      {"host", without_count<host_cases>, true, false},
      {"streams", without_count<stream_cases>, true, false},
@@ -29,6 +29,7 @@ constexpr std::array<CaseGroup, 11> kGroups{
      {"host-collectives", without_count<host_collective_cases>, false, false},
      {"stream-collectives", without_count<stream_collective_cases>, false, false},
      {"exchanges", without_count<exchange_cases>, false, true},
+     {"steps", without_count<step_cases>, true, true},
      {"windows", without_count<window_cases>, false, true},
      {"outstanding", outstanding_cases, true, true}}};
 

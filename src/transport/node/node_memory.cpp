@@ -52,6 +52,18 @@ void NodeMemory::receive_ams() {
         [&](Bytes packet) { am_.deliver(map_.neighbours[i], packet); });
 }
 
+bool NodeMemory::is_sole_user(uint64_t gpu) {
+  if (!shared_) return false;
+  const std::span all{reinterpret_cast<Words*>(memory_.get()), count()};
+  const auto uses_it = [&](const Words& words) {
+    return std::find(words.gpus.begin(), words.gpus.end(), gpu) != words.gpus.end();
+  };
+  if (uses_it(all[own_])) return std::count_if(all.begin(), all.end(), uses_it) == 1;
+  auto& own = all[own_].gpus;
+  if (auto* free = std::find(own.begin(), own.end(), 0); free != own.end()) *free = gpu;
+  return false;
+}
+
 bool NodeMemory::raise(int owner, size_t word, uint64_t value) {
   if (!shares_with(owner) || word >= kWords) throw_malformed("an envelope");
   std::atomic<uint64_t>& target =

@@ -38,6 +38,10 @@ class NodeMemory {
   /// Raises a word of `owner` to `value`. False if it was that high already.
   bool raise(int owner, size_t word, uint64_t value);
 
+  /// Tells the neighbours that this rank uses the GPU. True if it has told them before, and none of
+  /// them has said the same.
+  bool is_sole_user(uint64_t gpu);
+
   /// Copies from a neighbour's private host memory. False if the kernel does not allow that.
   bool read(int peer, uintptr_t address, Range into);
 
@@ -48,6 +52,7 @@ class NodeMemory {
  private:
   struct Words {
     std::array<std::atomic<uint64_t>, kWords> words;
+    alignas(128) std::array<std::atomic<uint64_t>, 16> gpus;  ///< Their identities, and then zeros.
   };
 
   struct TimelineName {
