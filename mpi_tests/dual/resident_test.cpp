@@ -111,7 +111,7 @@ TEST_F(Resident, TakesAnOrderThatComesAsItLeaves) {
   while_it_stays([] {});
 }
 
-TEST_F(Resident, LetsTheProgramFreeWaitCaptureAndFork) {
+TEST_F(Resident, LetsTheProgramFreeWaitMakeAGraphAndFork) {
   const SharedLibrary library{"libcuda.so.1"};
   GW_DECLARE_FUNCTION(cuStreamBeginCapture)
   GW_DECLARE_FUNCTION(cuStreamEndCapture)

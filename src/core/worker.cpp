@@ -215,11 +215,14 @@ void Worker::submit() noexcept {
 }
 
 /// A kernel that stays would keep the ranks of a time-sliced GPU waiting. And where the GPU does
-/// not order an HCA's writes, only a launch is sure to see those in our own buffers.
+/// not order an HCA's writes, only a launch is sure to see those in our own buffers. Those of
+/// gdrcopy are flushed, if the GPU can do that.
 void Worker::choose_resident_use(Gpu& gpu) {
+  const RdmaFacts& rdma = gpu.rdma();
+  const bool sees_writes = rdma.orders_writes || (transports.network_id() == TransportId::mpi &&
+                                                  (rdma.needs_flush || !rdma.supported));
   const bool suits =
-      (gpu.under_mps() || transports.node.is_sole_user(gpu.identity())) &&
-      (gpu.rdma().orders_writes || map.one_node() || transports.network_id() == TransportId::mpi);
+      sees_writes && (gpu.under_mps() || transports.node.is_sole_user(gpu.identity()));
   gpu.restrict_resident_kernel(this, suits ? settings.resident_kernel : ResidentUse::never);
 }
 

@@ -4,6 +4,8 @@
 // never waits for one that the GPU has no room for. To leave, it says so and then looks once more,
 // while the CPU writes an order and then looks whether it has left. So one of the two sees the
 // other.
+//
+// The other blocks rely on the GPU starting block 0 first, which CUDA does but does not promise.
 #pragma once
 
 #include "device/kernels/reduce.hpp"
