@@ -260,9 +260,9 @@ TEST_P(CountsOverUcx, TheReceiverAsksForNothingBeforeTheData) {
     block.fill(seed + rank());
     barrier();
     bool early = false;
-    before_mpi_message = [&] { early = early || !block.holds(seed); };
+    before_mpi_message([&] { early = early || !block.holds(seed); });
     move(block.range(), true);
-    before_mpi_message = nullptr;
+    before_mpi_message(nullptr);
     EXPECT_TRUE(block.holds(seed));
     return early;
   };

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdlib>
+#include <mutex>
 #include <new>
 
 #include "doubles/proxy_thread.hpp"
@@ -16,6 +17,8 @@ namespace {
 constinit thread_local uint64_t allocation_count = 0;
 std::atomic<uint64_t> mpi_message_count{0};
 std::atomic<uint64_t> proxy_poll_count{0};
+std::mutex hook_mutex;
+std::function<void()> message_hook;
 
 void* counted_allocation(size_t size, size_t alignment) {
   ++allocation_count;
@@ -27,7 +30,8 @@ void* counted_allocation(size_t size, size_t alignment) {
 
 void count_mpi_message() {
   ++mpi_message_count;
-  if (gw::test::before_mpi_message) gw::test::before_mpi_message();
+  const std::lock_guard lock{hook_mutex};
+  if (message_hook) message_hook();
 }
 
 }  // namespace
@@ -35,6 +39,11 @@ void count_mpi_message() {
 uint64_t gw::test::allocations_so_far() { return allocation_count; }
 uint64_t gw::test::mpi_messages_so_far() { return mpi_message_count; }
 uint64_t gw::test::mpi_polls_of_proxy_so_far() { return proxy_poll_count; }
+
+void gw::test::before_mpi_message(std::function<void()> hook) {
+  const std::lock_guard lock{hook_mutex};
+  message_hook = std::move(hook);
+}
 
 // A sanitizer brings its own of every form, so a new and its delete must both be ours.
 void* operator new(size_t size) { return counted_allocation(size, 1); }

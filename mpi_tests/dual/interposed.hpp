@@ -12,7 +12,7 @@ uint64_t allocations_so_far();
 uint64_t mpi_messages_so_far();
 /// Calls of PMPI_Test, with which a poll of MPI requests starts, on a proxy thread.
 uint64_t mpi_polls_of_proxy_so_far();
-/// If it is set, it runs before each of those calls.
-inline thread_local std::function<void()> before_mpi_message;
+/// `hook` runs before each MPI message, on the progress thread too. An empty one ends that.
+void before_mpi_message(std::function<void()> hook);
 
 }  // namespace gw::test
