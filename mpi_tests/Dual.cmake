@@ -58,7 +58,8 @@ gpuwire_cuda_program_suite(host_function "*/HostFunction.*" "*/HostFunction.*"
 gpuwire_cuda_program_suite(managed "*/ManagedAsHost.*" "*/ManagedAsHost.*" ENV GPUWIRE_MANAGED=host)
 set(stays GPUWIRE_RESIDENT_KERNEL=on)
 # The four ranks share two emulated GPUs.
-gpuwire_suite(resident cuda_program_tests NEEDS_GPU RANKS 2 4 FILTER "Resident.*" ENV ${stays})
+gpuwire_suite(resident cuda_program_tests NEEDS_GPU RANKS 2 4 FILTER "Resident.*" ENV ${stays}
+  SKIPS "needs a real GPU")
 gpuwire_suite(resident_off cuda_program_tests NEEDS_GPU RANKS 2 FILTER "Resident.Sees*"
   ENV GPUWIRE_RESIDENT_KERNEL=off)
 gpuwire_suite(resident_traffic library_tests NEEDS_GPU RANKS 2

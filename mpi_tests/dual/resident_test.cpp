@@ -111,6 +111,36 @@ TEST_F(Resident, TakesAnOrderThatComesAsItLeaves) {
   while_it_stays([] {});
 }
 
+/// CUDA loads a module's kernel at its first use, and may wait for the whole GPU then.
+TEST_F(Resident, LetsTheProgramLoadAndLaunchANewKernel) {
+  if (emulated::gpu_controls() != nullptr) GTEST_SKIP() << "needs a real GPU";
+  constexpr const char* kStoresSeven = R"(
+      .version 7.0
+      .target sm_70
+      .address_size 64
+      .entry store_seven(.param .u64 to) {
+        .reg .u64 address;
+        ld.param.u64 address, [to];
+        st.u32 [address], 7;
+      })";
+  while_it_stays([&] {
+    for (int round = 0; round < 5; ++round) {
+      Block block{kDevice, sizeof(int)};
+      void* to = block.fill(round).data();
+      void* arguments = static_cast<void*>(&to);
+      CUmodule module = nullptr;
+      CUfunction kernel = nullptr;
+      GW_CU(cuModuleLoadData, &module, kStoresSeven);
+      GW_CU(cuModuleGetFunction, &kernel, module, "store_seven");
+      GW_CU(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, &arguments, nullptr);
+      int stored = 0;
+      runtime::copy(&stored, to, sizeof stored);
+      EXPECT_EQ(stored, 7);
+      GW_CU(cuModuleUnload, module);
+    }
+  });
+}
+
 TEST_F(Resident, LetsTheProgramFreeWaitMakeAGraphAndFork) {
   const SharedLibrary library{"libcuda.so.1"};
   GW_DECLARE_FUNCTION(cuStreamBeginCapture)

@@ -31,6 +31,7 @@ MESSAGE_CASES = {
 OURS = {"gpuwire": "gpuwire", "mpi": "plugin"}
 UNBOUND = "OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none"
 UCX_TCP = "UCX_TLS=tcp,self,cuda_copy"
+UCX_WITHOUT_IPC = "UCX_TLS=sm,self,cuda_copy"
 TCP_BTL = "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo"
 NO_GPUDIRECT = "GPUWIRE_PATH=pinned GPUWIRE_ALL_REMOTE=1"
 # These let the ranks share one GPU, and keep both libraries from looking for a network.
@@ -176,6 +177,21 @@ class Runner:
         for peer in self.peers[:1]:
             self.program(f"{peer} -n 2 {BENCH} steps", {"mpi": "peer"})
 
+    def small(self) -> None:
+        """Small messages that take a copy at each end."""
+        ours = f"{self.mpirun} -n 2 gpuwire-run"
+        sizes = f"{LATENCY} 8,4K,16K,64K"
+        for kind in ["pool", "managed"]:
+            self.ping_pong(f"small {kind}", ours, f"--memory {kind} {sizes}", {"mpi": "plugin"})
+            for peer in self.peers[:1]:
+                flags = f"--memory {kind} {sizes}"
+                self.ping_pong(f"small {kind}", f"{peer} -n 2", flags, {"mpi": "peer"})
+        remote = f"GPUWIRE_TRANSPORT=mpi {NO_GPUDIRECT} {ours}"
+        self.ping_pong("small without IPC", remote, sizes, {"mpi": "plugin"})
+        for peer in self.peers[:1]:
+            start = f"{UCX_WITHOUT_IPC} {peer} -n 2"
+            self.ping_pong("small without IPC", start, sizes, {"mpi": "peer"})
+
     def on_soft_hca(self) -> str:
         libraries = f"{self.doubles}/soft_hca:{os.environ.get('LD_LIBRARY_PATH', '')}"
         settings = f"LD_LIBRARY_PATH={libraries} GPUWIRE_ALL_REMOTE=1 GPUWIRE_TRANSPORT=verbs"
@@ -203,7 +219,7 @@ class Runner:
             taken = f"{path} with {on_link} B on the link".removeprefix("- with ")
             self.paths.setdefault(case, {})[OURS[method]] = taken
         for peer in self.peers[:1]:
-            start = f"UCX_TLS=sm,self,cuda_copy {peer} -n 2"
+            start = f"{UCX_WITHOUT_IPC} {peer} -n 2"
             self.ping_pong("simulated latency", start, f"{LATENCY} 8:64K", {"mpi": "peer"})
 
     def wire_up(self) -> None:
@@ -274,6 +290,7 @@ GROUPS: dict[str, Callable[[Runner], None]] = {
     "collectives": Runner.collectives,
     "exchanges": Runner.exchanges,
     "steps": Runner.steps,
+    "small": Runner.small,
     "simulated": Runner.simulated_link,
     "simulated-latency": Runner.simulated_latency,
     "wire-up": Runner.wire_up,
