@@ -54,6 +54,12 @@ class Exports(unittest.TestCase):
         self.assertIn(" U PMPI_Send\n", imports)
         self.assertNotRegex(imports, r" U PMPIX_\w+_init")
 
+    def test_dlopen_has_room_for_the_thread_local_storage(self):
+        """The C library keeps under 2 KiB for all that a process will load."""
+        for name in ["libgpuwire", "libgpuwire_mpi"]:
+            headers = output("readelf", "--segments", "--wide", LIB / f"{name}.so")
+            self.assertLess(int(re.search(r" TLS +(\S+ +){5}", headers)[1], 16), 256, name)
+
     def test_sonames(self):
         for name in ["libgpuwire", "libgpuwire_mpi"]:
             self.assertIn(f"soname: [{name}.so.1]", output("readelf", "-d", LIB / f"{name}.so"))

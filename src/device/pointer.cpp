@@ -108,6 +108,22 @@ Allocation look_up(Range buffer) {
   return found;
 }
 
+/// The calling thread's latest allocation among those whose ids share a slot. The table is on the
+/// heap, because dlopen has room for only a little thread-local storage. A call from an atexit
+/// handler comes after the release, and gets a new table.
+Allocation& recent_allocation(uint64_t id) {
+  using Table = std::array<Allocation, 128>;
+  static constinit thread_local Table* table = nullptr;
+  struct Release {
+    ~Release() { delete std::exchange(table, nullptr); }
+  };
+  if (table == nullptr) {
+    table = new Table{};
+    thread_local const Release at_thread_exit;
+  }
+  return (*table)[id % table->size()];
+}
+
 /// Asks only for the buffer's id, and for the rest if this thread has not seen that id lately.
 /// Without `with_pinned`, all host memory comes back as pageable.
 Allocation find(Range buffer, bool with_pinned) {
@@ -127,8 +143,7 @@ Allocation find(Range buffer, bool with_pinned) {
   }
   if (type == 0 || (!counts_as_gpu(type, managed) && (managed != 0 || !with_pinned))) return {};
 
-  thread_local std::array<Allocation, 128> recent;
-  Allocation& known = recent[id % recent.size()];
+  Allocation& known = recent_allocation(id);
   if (known.id == id && known.kind == GPUWIRE_MEMORY_DEVICE && known.range.covers(buffer))
     return known;
   known = look_up(buffer);
