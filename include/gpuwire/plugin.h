@@ -1,4 +1,4 @@
-/* The one call that libgpuwire_mpi adds to MPI's own. A program needs it only to see which paths
+/* The calls that libgpuwire_mpi adds to MPI's own. A program needs them only to see which paths
  * its messages took; GPUWIRE_REPORT prints the same at exit. */
 #ifndef GPUWIRE_PLUGIN_H
 #define GPUWIRE_PLUGIN_H
@@ -12,6 +12,8 @@ extern "C" {
 /* As gpuwire_get_counter. Fails for an unknown name, and outside MPI_Init and MPI_Finalize. */
 __attribute__((visibility("default"))) gpuwire_result gpuwire_mpi_get_counter(const char* name,
                                                                               uint64_t* value);
+/* The names of the counters, for the indices from 0 up. NULL after the last. */
+__attribute__((visibility("default"))) const char* gpuwire_mpi_counter_name(size_t index);
 
 #ifdef __cplusplus
 }

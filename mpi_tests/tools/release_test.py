@@ -13,6 +13,7 @@ from harness import BIN, main, output
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 LIB = Path(BIN).parent / "lib"
+OF_THE_PLUGIN = {"gpuwire_mpi_counter_name", "gpuwire_mpi_get_counter"}
 
 
 def exports(library):
@@ -38,13 +39,13 @@ class Exports(unittest.TestCase):
     def test_the_headers_declare_just_that(self):
         headers = "".join(path.read_text() for path in (ROOT / "include/gpuwire").glob("*.h"))
         declared = set(re.findall(r"\b(gpuwire_\w+)\(", headers))
-        self.assertEqual(declared, listed("libgpuwire") | {"gpuwire_mpi_get_counter"})
+        self.assertEqual(declared, listed("libgpuwire") | OF_THE_PLUGIN)
 
     def test_the_plugin(self):
         plugin = LIB / "libgpuwire_mpi.so"
         mpis = re.findall(r"libmpi\S* => (\S+)", output("ldd", plugin))
         of_the_mpi = set().union(*map(exports, mpis))
-        own = {"gpuwire_mpi_get_counter", "MPIX_Query_cuda_support"}
+        own = OF_THE_PLUGIN | {"MPIX_Query_cuda_support"}
         wanted = {name for name in listed("libgpuwire_mpi") if f"P{name}" in of_the_mpi}
         self.assertIn("MPI_Send", wanted)
         self.assertEqual(exports(plugin), wanted | own)

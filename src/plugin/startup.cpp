@@ -118,3 +118,9 @@ gpuwire_result gpuwire_mpi_get_counter(const char* name, uint64_t* value) {
   if (error) log(LogLevel::warn, error->what());
   return error ? error->code() : GPUWIRE_SUCCESS;
 }
+
+const char* gpuwire_mpi_counter_name(size_t index) {
+  static ProcessCounters unused;
+  static const auto& all = *new auto{Counters{unused}.named()};
+  return index < all.size() ? all[index].first.c_str() : nullptr;
+}
