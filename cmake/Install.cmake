@@ -17,7 +17,7 @@ set_target_properties(gpuwire gpuwire_mpi ${installed} PROPERTIES INSTALL_RPATH_
 
 install(TARGETS gpuwire gpuwire_mpi EXPORT gpuwire INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS ${installed})
-install(PROGRAMS ${PROJECT_SOURCE_DIR}/src/plugin/gpuwire-run TYPE BIN)
+install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpuwire-run TYPE BIN)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/gpuwire TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)

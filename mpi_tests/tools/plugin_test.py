@@ -77,6 +77,20 @@ class Plugin(unittest.TestCase):
         self.assertEqual(run.returncode, 0, run.stderr)
         self.assertIn("path ipc: sent", run.stderr)
 
+    def test_switches_are_set_unless_the_user_has(self):
+        def switches(**given):
+            text = output(
+                os.path.join(BIN, "gpuwire-run"), "env", env={"PATH": os.defpath, **given}
+            )
+            return dict(re.findall(r"^GMX_(\w+?)_\w+=(.*)", text, re.M))
+
+        if not EMULATED["LD_LIBRARY_PATH"]:  # Without CUDA, a GPU pointer would crash the MPI.
+            return self.assertEqual(switches(), {})
+        self.assertEqual(switches(), {"FORCE": "1", "ENABLE": "1"})
+        self.assertEqual(switches(GMX_FORCE_GPU_AWARE_MPI="0"), {"FORCE": "0", "ENABLE": "1"})
+        self.assertEqual(switches(GMX_ENABLE_DIRECT_GPU_COMM=""), {"FORCE": "1", "ENABLE": ""})
+        self.assertEqual(switches(GMX_DISABLE_DIRECT_GPU_COMM="1"), {"FORCE": "1", "DISABLE": "1"})
+
     def test_the_wrong_mpi_is_named(self):
         other = shutil.which("mpicc.mpich" if own_mpi() == "Open MPI" else "mpicc.openmpi")
         if other is None:

@@ -37,4 +37,4 @@ if(GPUWIRE_HAVE_CUDA)
   endif()
 endif()
 
-configure_file(gpuwire-run ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpuwire-run COPYONLY)
+configure_file(gpuwire-run ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpuwire-run @ONLY)
