@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import unittest
 
 from harness import EMULATED, NO_GPU, main, mpirun
@@ -27,6 +28,37 @@ class PingPong(unittest.TestCase):
         self.assertLessEqual({"by-hand", "limit"}, set(paths))
         for row in rows:
             self.assertTrue(0 < row["p10_us"] <= row["median_us"] <= row["p90_us"], row)
+
+    @needs_emulator
+    def test_the_summary_has_the_ratios_of_the_figures(self):
+        run = pingpong("--sizes=1M,8", "--compare", "--json", env=EMULATED)
+        report = json.loads(run.stdout)
+        rows = [row for row in report["results"] if row["test"] == "latency"]
+        times = {(row["method"], row["bytes"]): row["median_us"] for row in rows}
+        summary = "\n".join(report["remarks"])
+        self.assertRegex(summary, r"Path: \w+ over \w+ at 8 B, ipc over ipc at 1 MiB")
+        self.assertIn("cannot send these buffers", summary)
+        for method, name in {"by-hand": "by hand", "limit": r"\(copy in GPU\)"}.items():
+            pair = re.search(f"{name}, gpuwire is (.*) at 8 B, and (.*) at 1 MiB", summary)
+            for size, text in zip([8, 2**20], pair.groups(), strict=True):
+                factor = 1 if text == "level" else float(text.split()[0])
+                said = factor if text.endswith("fast") else 1 / factor
+                speed = times[method, size] / times["gpuwire", size]
+                self.assertAlmostEqual(said / speed, 1, delta=0.07, msg=text)
+
+    @needs_emulator
+    def test_the_summary_ends_with_one_cure(self):
+        for flags, env, cure in [
+            ([], {}, "quickest path already"),
+            ([], {"CUDA_VISIBLE_DEVICES": "0"}, "nvidia-cuda-mps-control -d"),
+            ([], {"GPUWIRE_PATH": "pinned"}, "unset GPUWIRE_PATH"),
+            (["--memory=pool"], {}, "cudaMalloc"),
+            (["--memory=device,pinned"], {}, "both buffers in GPU memory"),
+            (["--memory=pageable"], {}, "use GPU memory"),
+        ]:
+            flags = ["--sizes=1M", "--tests=latency", "--compare", *flags]
+            run = pingpong(*flags, env={**EMULATED, **env})
+            self.assertRegex(run.stdout.splitlines()[-1], f"To make it faster: .*{cure}")
 
     @needs_emulator
     def test_csv_and_report_with_a_memory_kind_per_side(self):

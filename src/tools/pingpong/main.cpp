@@ -1,8 +1,10 @@
 // gpuwire-pingpong: latency and bandwidth between two ranks, beside the alternatives.
+#include <algorithm>
 #include <climits>
 #include <set>
 
 #include "tools/pingpong/bench.hpp"
+#include "tools/pingpong/summary.hpp"
 
 namespace gw::tools {
 namespace {
@@ -19,17 +21,23 @@ class PingPong {
         registrations.push_back(context_.register_buffer(buffer, bench_.capacity()));
     }
     for (const size_t size : options_.sizes) {
-      const gpuwire::Route route =
-          context_.query_route(bench_.outbound(), size, peer_, kinds_[peer_]);
+      const gpuwire::Route route = route_of(size);
       const std::string path = cat(name_of(route.path), '/', route.transport);
       if (explained_.insert(path + route.reason).second) remark(cat(path, ": ", route.reason));
       if (options_.times(Timed::gpuwire)) row(bench_, *gpuwire_, size, "gpuwire", path);
       compare(size, route);
     }
-    if (rank_ == 0) output_.finish();
+    const auto [smallest, largest] = std::ranges::minmax(options_.sizes);
+    const Circumstances run{any_gpu_memory(), time_sliced_, mpi_can_take_buffers_,
+                            route_of(smallest), route_of(largest)};
+    if (rank_ == 0) output_.finish(summarize(options_, output_.results(), run));
   }
 
  private:
+  gpuwire::Route route_of(size_t size) const {
+    return context_.query_route(bench_.outbound(), size, peer_, kinds_[peer_]);
+  }
+
   std::array<gpuwire_memory, 2> choose_kinds() const {
     const gpuwire_memory usual = have_gpus_ ? GPUWIRE_MEMORY_DEVICE : GPUWIRE_MEMORY_PAGEABLE;
     const auto kinds = options_.memory.value_or(std::array{usual, usual});
@@ -48,10 +56,11 @@ class PingPong {
     }
     remark(cat(name_of(kinds_[0]), " memory to ", name_of(kinds_[1]), " memory; ",
                gpu_ ? gpu_->name + "; " : "", mpi_version()));
-    if (ranks_are_time_sliced(gpu_) && any_gpu_memory()) {
+    if (time_sliced_ && any_gpu_memory()) {
       remark(
-          "Warning: both ranks share one GPU without MPS, so they are time-sliced, at over "
-          "100 us a message. Give each its own GPU, or run 'nvidia-cuda-mps-control -d'.");
+          cat("Warning: both ranks share one GPU without MPS, so they are time-sliced, at over "
+              "100 us a message. Give each its own GPU, or ",
+              kHowToStartMps, "."));
     }
     remark("medians; latency is one way; spread is the 10th to 90th percentile over the median");
     if (options_.times(Timed::mpi) && !mpi_can_take_buffers_)
@@ -110,6 +119,7 @@ class PingPong {
   int peer_ = 1 - rank_;
   std::optional<runtime::GpuFacts> gpu_ = pick_gpu();
   bool have_gpus_ = on_all_ranks(gpu_.has_value());
+  bool time_sliced_ = ranks_are_time_sliced(gpu_);
   std::array<gpuwire_memory, 2> kinds_ = choose_kinds();
   bool mpi_can_take_buffers_ = on_all_ranks(!on_gpu(kinds_[rank_]) || mpi_supports_cuda());
   Bench bench_{options_, kinds_[rank_]};

@@ -50,8 +50,9 @@ void Output::add_to_table(const std::vector<Result>& row) const {
   std::puts("");
 }
 
-void Output::finish() const {
+void Output::finish(const std::vector<std::string>& summary) {
   if (options_.format == Format::table) std::puts("# every figure's data was checked");
+  for (const std::string& line : summary) remark(line);
   if (options_.format != Format::json) return;
   std::printf("{\"remarks\": [");
   for (const std::string& remark : remarks_) {

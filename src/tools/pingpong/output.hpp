@@ -29,7 +29,8 @@ class Output {
   void remark(const std::string& text);
   /// The results of one method at one size, in the order of the tests.
   void add(const std::vector<Result>& row);
-  void finish() const;
+  const std::vector<Result>& results() const { return results_; }
+  void finish(const std::vector<std::string>& summary);
 
  private:
   void add_to_table(const std::vector<Result>& row) const;
