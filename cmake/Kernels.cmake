@@ -8,7 +8,27 @@ foreach(arch 70 80 90 100 120)
     list(APPEND defaults ${arch})
   endif()
 endforeach()
-set(GPUWIRE_CUDA_ARCHITECTURES "${defaults}" CACHE STRING "GPU generations to compile for")
+set(GPUWIRE_CUDA_ARCHITECTURES "" CACHE STRING
+  "GPU generations to compile for: a list, 'native' for this machine's, or empty for the usual ones")
+if(GPUWIRE_CUDA_ARCHITECTURES STREQUAL "")
+  set(GPUWIRE_CUDA_ARCHITECTURES ${defaults})
+elseif(GPUWIRE_CUDA_ARCHITECTURES STREQUAL native)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+    OUTPUT_VARIABLE present ERROR_QUIET)
+  string(REPLACE "." "" present "${present}")
+  string(REGEX MATCHALL "[0-9]+" compilable "${known}")
+  list(SORT compilable COMPARE NATURAL)
+  set(GPUWIRE_CUDA_ARCHITECTURES "")
+  foreach(arch ${compilable})
+    if("\n${present}" MATCHES "\n${arch}\n")
+      list(APPEND GPUWIRE_CUDA_ARCHITECTURES ${arch})
+    endif()
+  endforeach()
+  # There is no GPU, or it is newer than nvcc. The oldest generation's PTX serves every later one.
+  if(NOT GPUWIRE_CUDA_ARCHITECTURES)
+    list(GET defaults 0 GPUWIRE_CUDA_ARCHITECTURES)
+  endif()
+endif()
 gpuwire_summary("GPU generations" TRUE "${GPUWIRE_CUDA_ARCHITECTURES}" "")
 
 # Defines `const unsigned long long <symbol>[]` in the target.
@@ -28,7 +48,7 @@ function(gpuwire_embed_kernels target symbol source)
   get_filename_component(tools ${tools} DIRECTORY)
   find_program(GPUWIRE_BIN2C bin2c HINTS ${tools} REQUIRED)
   add_custom_command(OUTPUT ${image}.c
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -O3 --fatbin -Wno-deprecated-gpu-targets
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -O3 --fatbin --threads 0 -Wno-deprecated-gpu-targets
             ${flags} -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
             -MD -MF ${image}.d -MT ${image}.c
             -o ${image}.fatbin ${CMAKE_CURRENT_SOURCE_DIR}/${source}

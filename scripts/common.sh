@@ -58,9 +58,9 @@ install_dependencies() {
 build() {
   local target=$1 options
   read -ra options <<<"${CMAKE_OPTIONS:-}"
-  cmake -S "$root" -B "$build_dir" "${options[@]}" | sed -n 's/^-- gpuwire: /  /p' >&2
+  cmake -S "$root" -B "$build_dir" "${options[@]}" | sed -un 's/^-- gpuwire: /  /p' >&2
   cmake --build "$build_dir" --parallel "$(nproc)" --target "$target" |
-    sed '/Built target\|Building \|Linking \|Entering dir\|Leaving dir/d' >&2
+    sed -u '/Built target\|Entering dir\|Leaving dir/d' >&2
 }
 
 # Lets Open MPI start in a container, and on a machine with fewer cores than ranks.
