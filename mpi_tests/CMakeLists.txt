@@ -182,6 +182,12 @@ if(GPUWIRE_HAVE_VERBS)
   target_link_libraries(link_down PRIVATE gpuwire)
 endif()
 
+option(GPUWIRE_TEST_PIP "Also test pip install; needs PyPI, CUDA, and Debian's Open MPI and MPICH" OFF)
+if(GPUWIRE_TEST_PIP)
+  gpuwire_tool_test(pip)
+  set_tests_properties(tools.pip PROPERTIES TIMEOUT 900 COST 1000)
+endif()
+
 option(GPUWIRE_TEST_SOFTROCE "Also test on kernel verbs in QEMU guests; needs root on Debian" OFF)
 if(GPUWIRE_TEST_SOFTROCE)
   add_test(NAME softroce

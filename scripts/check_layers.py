@@ -27,6 +27,8 @@ def levels(root: Path) -> dict[str, int]:
 def faults(root: Path) -> Iterator[str]:
     level = levels(root)
     for path in sorted((root / "src").glob("*/**/*.[ch]*")):
+        if "__pycache__" in path.parts:
+            continue
         name = str(path.relative_to(root / "src"))
         own = name.split("/")[0]
         if own not in level:

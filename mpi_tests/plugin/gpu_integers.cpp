@@ -1,4 +1,4 @@
-// GPU memory for the tests in Fortran and Python.
+// GPU memory for the tests in Fortran.
 #include <list>
 #include <vector>
 

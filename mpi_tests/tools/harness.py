@@ -2,11 +2,14 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import unittest
 from fnmatch import fnmatchcase
+from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[2]
 BIN = os.environ["TEST_BIN"]
 EMULATED = {"LD_LIBRARY_PATH": os.environ.get("TEST_EMULATED_PATH", "")}
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -19,6 +22,18 @@ def output(*command, **options):
     )
     assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
     return done.stdout
+
+
+def commit_working_tree(origin):
+    """Makes a git repository of the checkout's files as they are, committed or not."""
+    for name in output("git", "-C", ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
+        (origin / name).parent.mkdir(parents=True, exist_ok=True)
+        if (ROOT / name).is_file():
+            shutil.copy(ROOT / name, origin / name)
+    git = ["git", "-C", origin, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for step in [["init", "-b", "main"], ["add", "."], ["commit", "-m", "Test"]]:
+        output(*git, *step)
+    return origin
 
 
 def launcher(ranks):

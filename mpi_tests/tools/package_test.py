@@ -7,9 +7,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from harness import BIN, EMULATED, main, mpirun, output
+from harness import BIN, EMULATED, ROOT, commit_working_tree, main, mpirun, output
 
-ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(BIN).parent
 MPICC = os.environ["TEST_MPICC"]
 MPICXX = os.environ["TEST_MPICXX"]
@@ -87,14 +86,7 @@ class Routes(unittest.TestCase):
 
     @unittest.skipUnless((ROOT / ".git").exists(), "needs a git checkout")
     def test_fetch_content(self):
-        origin = self.top / "origin"  # The working tree, committed or not.
-        for name in output("git", "-C", ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
-            (origin / name).parent.mkdir(parents=True, exist_ok=True)
-            if (ROOT / name).is_file():
-                shutil.copy(ROOT / name, origin / name)
-        git = ["git", "-C", origin, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-        for step in [["init", "-b", "main"], ["add", "."], ["commit", "-m", "Test"]]:
-            output(*git, *step)
+        origin = commit_working_tree(self.top / "origin")
         options = ["-DLANGUAGES=C;CXX", f"-DGPUWIRE_GIT={origin.as_uri()}"]
         options += [f"-DMPI_C_COMPILER={MPICC}", f"-DMPI_CXX_COMPILER={MPICXX}"]
         options += ["-DGPUWIRE_CUDA_ARCHITECTURES=80", "-DCMAKE_UNITY_BUILD=ON"]

@@ -72,7 +72,7 @@ class Plugin(unittest.TestCase):
         if found.returncode != 0 or mpi_of(found.stdout) != own_mpi():
             self.skipTest("needs an mpi4py for this MPI")
         script = os.path.join(HERE, "..", "plugin", "exchange.py")
-        arguments = ["/usr/bin/python3", "-m", "mpi4py", script, f"{LIB}/libgpu_integers.so"]
+        arguments = ["/usr/bin/python3", "-m", "mpi4py", script]
         run = mpirun(2, "gpuwire-run", *arguments, env={**EMULATED, "GPUWIRE_REPORT": "1"})
         self.assertEqual(run.returncode, 0, run.stderr)
         self.assertIn("path ipc: sent", run.stderr)

@@ -23,9 +23,6 @@ set_target_properties(gpuwire_mpi PROPERTIES
 set(GPUWIRE_CUDA_AWARE_CFLAGS "" CACHE INTERNAL "")
 if(GPUWIRE_HAVE_CUDA)
   # Open MPI defines this macro in mpi-ext.h; other MPIs do not define it at all.
-  include(CheckSymbolExists)
-  set(CMAKE_REQUIRED_INCLUDES ${MPI_C_INCLUDE_DIRS})
-  check_symbol_exists(OPEN_MPI mpi.h GPUWIRE_MPI_IS_OPEN_MPI)
   if(GPUWIRE_MPI_IS_OPEN_MPI)
     target_include_directories(gpuwire_mpi INTERFACE
       $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/gpuwire/cuda_aware>
