@@ -79,7 +79,9 @@ if(GPUWIRE_BUILD_CUDA_PROGRAMS)
   add_test(NAME gpu.heat.4
     COMMAND ${launcher} 4 ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpuwire-run $<TARGET_FILE:heat> 24 20)
   add_test(NAME gpu.pipeline.3 COMMAND ${launcher} 3 $<TARGET_FILE:pipeline>)
-  set_tests_properties(gpu.heat.4 gpu.pipeline.3 PROPERTIES
+  add_test(NAME gpu.plain_mpi.3
+    COMMAND ${launcher} 3 ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpuwire-run $<TARGET_FILE:plain_mpi>)
+  set_tests_properties(gpu.heat.4 gpu.pipeline.3 gpu.plain_mpi.3 PROPERTIES
     TIMEOUT 300 SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu ENVIRONMENT "${test_environment}")
 endif()
 gpuwire_suite(api library_tests RANKS 2 FILTER "-All/*:Lifetime.*:Hca.*:Machine.*:Ports*:ProxyThread.*:Scaling.*"

@@ -24,3 +24,10 @@ foreach(binding mpif_h mpi mpi_f08)
   target_link_libraries(fortran_${binding} PRIVATE gpuwire::mpi gpu_integers MPI::MPI_Fortran)
   gpuwire_suite(fortran_${binding} fortran_${binding} EMULATED RANKS 2)
 endforeach()
+
+# Without a compiler that offloads, the example's arrays stay on the host.
+add_executable(fortran_ring ${PROJECT_SOURCE_DIR}/docs/examples/ring.f90)
+target_compile_options(fortran_ring PRIVATE $<$<Fortran_COMPILER_ID:GNU>:-fopenacc>)
+target_link_options(fortran_ring PRIVATE $<$<Fortran_COMPILER_ID:GNU>:-fopenacc>)
+target_link_libraries(fortran_ring PRIVATE gpuwire::mpi MPI::MPI_Fortran)
+gpuwire_suite(fortran_ring fortran_ring NO_GPU RANKS 2)

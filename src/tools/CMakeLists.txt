@@ -20,7 +20,7 @@ if(GPUWIRE_BUILD_CUDA_PROGRAMS)
     bench/collectives.cpp bench/exchanges.cpp
     bench/main.cpp bench/host.cpp bench/messages.cpp bench/steps.cpp bench/streams.cpp)
   target_link_libraries(gpuwire-bench PRIVATE gpuwire_bench_support)
-  set(programs gpuwire_bench_support gpuwire-bench heat pipeline)
+  set(programs gpuwire_bench_support gpuwire-bench heat pipeline plain_mpi)
 
   # The same cases through other libraries, for scripts/benchmark.
   set(GPUWIRE_BENCH_NCCL "" CACHE PATH "The prefix of an NCCL to compare with")
@@ -43,5 +43,10 @@ if(GPUWIRE_BUILD_CUDA_PROGRAMS)
     add_executable(${example} ${PROJECT_SOURCE_DIR}/docs/examples/${example}.cu)
     target_link_libraries(${example} PRIVATE gpuwire::gpuwire)
   endforeach()
+  add_executable(plain_mpi ${PROJECT_SOURCE_DIR}/docs/examples/plain_mpi.cu)
+  target_link_libraries(plain_mpi PRIVATE MPI::MPI_CXX)
   set_target_properties(${programs} PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE OFF)
+  if(SKBUILD) # pip installs no example.
+    set_target_properties(heat pipeline plain_mpi PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
 endif()
