@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define GPUWIRE_VERSION_MAJOR 1
-#define GPUWIRE_VERSION_MINOR 0
+#define GPUWIRE_VERSION_MINOR 1
 #define GPUWIRE_VERSION_PATCH 0
 
 #define GPUWIRE_ANY_SOURCE (-1)

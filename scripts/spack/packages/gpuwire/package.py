@@ -5,7 +5,7 @@ from spack.package import CMakePackage, CudaPackage, conflicts, depends_on, vari
 class Gpuwire(CMakePackage, CudaPackage):  # type: ignore[misc]
     """Moves GPU memory between MPI ranks, by CUDA IPC and GPUDirect RDMA."""
 
-    version("1.0.0")
+    version("1.1.0")
 
     variant("cuda", default=True, description="Support GPU memory")
     variant("ucx", default=True, description="Build the UCX transport")
