@@ -85,11 +85,17 @@ class Manual(unittest.TestCase):
 
     def test_code_comes_from_the_examples(self):
         examples = lines_of("".join(p.read_text() for p in (ROOT / "docs/examples").iterdir()))
-        pattern = re.compile(r"^```(?:c|cpp)\n(.*?)^```", re.S | re.M)
+        pattern = re.compile(r"^```(?:c|cpp|fortran|python)\n(.*?)^```", re.S | re.M)
         blocks = [block for page in self.pages for block in pattern.findall(page.read_text())]
         self.assertGreater(len(blocks), 3)
         for paragraph in "\n".join(blocks).split("\n\n"):
             self.assertTrue(lines_of(paragraph) in examples, paragraph)
+
+    def test_the_files_that_it_names_exist(self):
+        text = "".join(page.read_text() for page in self.pages)
+        names = re.findall(r"`((?:src|mpi_tests|scripts|cmake)/[\w./]*)`", text)
+        self.assertIn("src/p2p/send.cpp", names)
+        self.assertEqual([name for name in names if not (ROOT / name).exists()], [])
 
     def test_links_lead_somewhere(self):
         for page in self.pages:
