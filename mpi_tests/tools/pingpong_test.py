@@ -36,9 +36,9 @@ class PingPong(unittest.TestCase):
         rows = [row for row in report["results"] if row["test"] == "latency"]
         times = {(row["method"], row["bytes"]): row["median_us"] for row in rows}
         summary = "\n".join(report["remarks"])
-        self.assertRegex(summary, r"Path: \w+ over \w+ at 8 B, ipc over ipc at 1 MiB")
+        self.assertRegex(summary, r"Path: .* at 8 B, and CUDA IPC \(ipc/ipc\) at 1 MiB")
         self.assertIn("cannot send these buffers", summary)
-        for method, name in {"by-hand": "by hand", "limit": r"\(copy in GPU\)"}.items():
+        for method, name in {"by-hand": "by hand", "limit": "limit"}.items():
             pair = re.search(f"{name}, gpuwire is (.*) at 8 B, and (.*) at 1 MiB", summary)
             for size, text in zip([8, 2**20], pair.groups(), strict=True):
                 factor = 1 if text == "level" else float(text.split()[0])
@@ -49,16 +49,29 @@ class PingPong(unittest.TestCase):
     @needs_emulator
     def test_the_summary_ends_with_one_cure(self):
         for flags, env, cure in [
-            ([], {}, "quickest path already"),
+            ([], {}, "no setting would help"),
             ([], {"CUDA_VISIBLE_DEVICES": "0"}, "nvidia-cuda-mps-control -d"),
+            (["--memory=pool", "--sizes=8"], {"CUDA_VISIBLE_DEVICES": "0"}, "MPS"),
             ([], {"GPUWIRE_PATH": "pinned"}, "unset GPUWIRE_PATH"),
+            (["--sizes=8"], {"GPUWIRE_TRANSPORT": "mpi"}, "unset GPUWIRE_TRANSPORT"),
+            (["--memory=managed"], {"GPUWIRE_MANAGED": "host"}, "unset GPUWIRE_MANAGED"),
             (["--memory=pool"], {}, "cudaMalloc"),
-            (["--memory=device,pinned"], {}, "both buffers in GPU memory"),
+            (["--memory=pool", "--sizes=8"], {}, "cudaMalloc"),
+            (["--memory=device,pinned", "--sizes=8"], {}, "both buffers in GPU memory"),
             (["--memory=pageable"], {}, "use GPU memory"),
         ]:
             flags = ["--sizes=1M", "--tests=latency", "--compare", *flags]
             run = pingpong(*flags, env={**EMULATED, **env})
             self.assertRegex(run.stdout.splitlines()[-1], f"To make it faster: .*{cure}")
+
+    @needs_emulator
+    def test_a_fallback_shows_as_the_path(self):
+        env = {**EMULATED, "EMULATED_GPU_LOSES_PEER_WRITES": "1"}
+        for sizes in ["1M", "8,1M"]:
+            run = pingpong("--compare", "--tests=latency", "--sizes", sizes, env=env)
+            self.assertRegex(run.stdout, r"1 MiB +gpuwire +pinned/shm")
+            self.assertRegex(run.stdout, r"Path: .*pinned host memory .* at 1 MiB")
+            self.assertIn("failed to start", run.stdout.splitlines()[-1])
 
     @needs_emulator
     def test_csv_and_report_with_a_memory_kind_per_side(self):
@@ -67,7 +80,7 @@ class PingPong(unittest.TestCase):
         run = pingpong(*flags, env=env)
         rows = list(csv.DictReader(run.stdout.splitlines()))
         self.assertEqual([(r["bytes"], r["path"]) for r in rows], [("1048576", "pinned/shm")])
-        self.assertIn("path pinned: sent 6 messages, 6291456 bytes", run.stderr)
+        self.assertIn("path pinned: sent 11 messages, 11534336 bytes", run.stderr)
 
     def test_bad_input_is_named_once(self):
         for arguments, text in [

@@ -62,7 +62,7 @@ class Plugin(unittest.TestCase):
         tool = [os.path.join(BIN, "gpuwire-pingpong"), "--sizes=1M", "--iterations=1", "--compare"]
         run = mpirun(2, "gpuwire-run", *tool, "--tests=latency", env=EMULATED)
         self.assertEqual(run.returncode, 0, run.stderr)
-        self.assertRegex(run.stdout, r"1 MiB +mpi ")
+        self.assertRegex(run.stdout, r"1 MiB +mpi +the plugin")
 
     @needs_emulator
     def test_mpi4py(self):

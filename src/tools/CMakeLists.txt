@@ -5,7 +5,7 @@ target_link_libraries(gpuwire_tool_support PUBLIC gpuwire gpuwire_core)
 
 add_executable(gpuwire-pingpong
   pingpong/bench.cpp pingpong/main.cpp pingpong/methods.cpp pingpong/options.cpp
-  pingpong/output.cpp pingpong/summary.cpp)
+  pingpong/output.cpp pingpong/route_taken.cpp pingpong/summary.cpp)
 target_link_libraries(gpuwire-pingpong PRIVATE gpuwire_tool_support)
 
 add_executable(gpuwire-info

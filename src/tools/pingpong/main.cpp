@@ -1,9 +1,11 @@
 // gpuwire-pingpong: latency and bandwidth between two ranks, beside the alternatives.
-#include <algorithm>
+#include <dlfcn.h>
+
 #include <climits>
 #include <set>
 
 #include "tools/pingpong/bench.hpp"
+#include "tools/pingpong/route_taken.hpp"
 #include "tools/pingpong/summary.hpp"
 
 namespace gw::tools {
@@ -21,21 +23,31 @@ class PingPong {
         registrations.push_back(context_.register_buffer(buffer, bench_.capacity()));
     }
     for (const size_t size : options_.sizes) {
-      const gpuwire::Route route = route_of(size);
-      const std::string path = cat(name_of(route.path), '/', route.transport);
-      if (explained_.insert(path + route.reason).second) remark(cat(path, ": ", route.reason));
-      if (options_.times(Timed::gpuwire)) row(bench_, *gpuwire_, size, "gpuwire", path);
-      compare(size, route);
+      time_gpuwire(size);
+      compare(size);
     }
-    const auto [smallest, largest] = std::ranges::minmax(options_.sizes);
-    const Circumstances run{any_gpu_memory(), time_sliced_, mpi_can_take_buffers_,
-                            route_of(smallest), route_of(largest)};
+    const Circumstances run{kinds_,
+                            parse_settings(process_environment()),
+                            Communicator::node_of(MPI_COMM_WORLD).size() == 2,
+                            time_sliced_,
+                            mpi_can_take_buffers_,
+                            has_plugin_,
+                            routes_};
     if (rank_ == 0) output_.finish(summarize(options_, output_.results(), run));
   }
 
  private:
-  gpuwire::Route route_of(size_t size) const {
-    return context_.query_route(bench_.outbound(), size, peer_, kinds_[peer_]);
+  /// The route is taken after the tests, when the ranks have connected.
+  void time_gpuwire(size_t size) {
+    std::vector<Result> results;
+    if (options_.times(Timed::gpuwire)) results = measure(bench_, *gpuwire_, size);
+    if (results.empty() && !options_.times(Timed::limit)) return;
+    const Route route = routes_[size] =
+        route_taken(context_, {bench_.inbound(), size}, {bench_.outbound(), size});
+    const std::string path = cat(name_of(route.path), '/', name_of(route.transport));
+    const std::string why = cat(path, ": ", text_of(route.reason));
+    if (explained_.insert(why).second) remark(why);
+    if (!results.empty()) print(results, "gpuwire", path);
   }
 
   std::array<gpuwire_memory, 2> choose_kinds() const {
@@ -67,45 +79,46 @@ class PingPong {
       remark("this MPI has no CUDA support to compare with");
   }
 
-  void compare(size_t size, const gpuwire::Route& route) {
+  void compare(size_t size) {
     if (options_.times(Timed::by_hand) && size <= INT_MAX && any_gpu_memory()) {
       if (!staged_)
         staged_ =
             on_gpu(kinds_[rank_]) ? staged_by_hand(peer_, bench_.capacity()) : through_mpi(peer_);
-      row(bench_, *staged_, size, "by-hand", "cudaMemcpy+MPI");
+      print(measure(bench_, *staged_, size), "by-hand", "cudaMemcpy+MPI");
     }
     if (options_.times(Timed::mpi) && size <= INT_MAX && mpi_can_take_buffers_)
-      row(bench_, *mpi_, size, "mpi", "MPI's own");
-    if (options_.times(Timed::limit) && on_gpu(kinds_[0]) && on_gpu(kinds_[1])) limit(size, route);
+      print(measure(bench_, *mpi_, size), "mpi", has_plugin_ ? "the plugin" : "MPI's own");
+    if (options_.times(Timed::limit) && on_gpu(kinds_[0]) && on_gpu(kinds_[1]))
+      limit(size, routes_.at(size).transport);
   }
 
-  /// What the hardware under this route can do without any protocol.
-  void limit(size_t size, const gpuwire::Route& route) {
-    const std::string_view transport = route.transport;
-    if (transport == "ipc") {
-      print({{size, Test::latency, "limit", "copy in GPU", 1, bench_.bare_copy(size)}});
+  /// What the hardware under this transport can do without any protocol.
+  void limit(size_t size, TransportId transport) {
+    if (transport == TransportId::ipc) {
+      print({{size, Test::latency, {}, {}, 1, bench_.bare_copy(size)}}, "limit", "copy in GPU");
       return;
     }
     if (!host_bench_) host_bench_.emplace(options_, GPUWIRE_MEMORY_PINNED);
-    if (transport == "shm") {
-      print({{size, Test::latency, "limit", "two-way PCIe", 1,
-              bench_.pcie_both_ways(size, host_bench_->outbound())}});
+    if (transport == TransportId::shm) {
+      const Timing time = bench_.pcie_both_ways(size, host_bench_->outbound());
+      print({{size, Test::latency, {}, {}, 1, time}}, "limit", "two-way PCIe");
     } else {
-      row(*host_bench_, *gpuwire_, size, "limit", "host memory");
+      print(measure(*host_bench_, *gpuwire_, size), "limit", "host memory");
     }
   }
 
-  void row(Bench& bench, Method& method, size_t size, const char* name, const std::string& path) {
+  std::vector<Result> measure(Bench& bench, Method& method, size_t size) const {
     std::vector<Result> results;
-    for (const Test test : options_.tests) {
-      Result& result = results.emplace_back(bench.measure(method, test, size));
-      result.method = name;
+    results.reserve(options_.tests.size());
+    for (const Test test : options_.tests) results.push_back(bench.measure(method, test, size));
+    return results;
+  }
+
+  void print(std::vector<Result> results, const char* method, const std::string& path) {
+    for (Result& result : results) {
+      result.method = method;
       result.path = path;
     }
-    print(results);
-  }
-
-  void print(const std::vector<Result>& results) {
     if (rank_ == 0) output_.add(results);
   }
   void remark(const std::string& text) {
@@ -122,12 +135,14 @@ class PingPong {
   bool time_sliced_ = ranks_are_time_sliced(gpu_);
   std::array<gpuwire_memory, 2> kinds_ = choose_kinds();
   bool mpi_can_take_buffers_ = on_all_ranks(!on_gpu(kinds_[rank_]) || mpi_supports_cuda());
+  bool has_plugin_ = dlsym(RTLD_DEFAULT, "gpuwire_mpi_get_counter") != nullptr;
   Bench bench_{options_, kinds_[rank_]};
   std::optional<Bench> host_bench_;
   gpuwire::Context context_{MPI_COMM_WORLD};
   std::unique_ptr<Method> gpuwire_ = through_gpuwire(context_, peer_);
   std::unique_ptr<Method> mpi_ = through_mpi(peer_);
   std::unique_ptr<Method> staged_;
+  std::map<size_t, Route> routes_;
   std::set<std::string> explained_;
 };
 

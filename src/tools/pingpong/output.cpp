@@ -1,6 +1,8 @@
 #include "tools/pingpong/output.hpp"
 
+#include <algorithm>
 #include <cstdio>
+#include <utility>
 
 namespace gw::tools {
 
@@ -24,8 +26,9 @@ void Output::add(const std::vector<Result>& row) {
   results_.insert(results_.end(), row.begin(), row.end());
 }
 
-void Output::add_to_table(const std::vector<Result>& row) const {
-  if (results_.empty()) {
+void Output::add_to_table(const std::vector<Result>& row) {
+  if (std::ranges::count(options_.tests, row[0].test) == 0) return;  // A limit has only a latency.
+  if (!std::exchange(has_header_, true)) {
     std::printf("%10s  %-8s %-14s", "size", "method", "path");
     for (const Test test : options_.tests) {
       const char* unit = test == Test::latency ? " us" : " GB/s";

@@ -33,11 +33,12 @@ class Output {
   void finish(const std::vector<std::string>& summary);
 
  private:
-  void add_to_table(const std::vector<Result>& row) const;
+  void add_to_table(const std::vector<Result>& row);
 
   const Options& options_;
   std::vector<std::string> remarks_;
   std::vector<Result> results_;
+  bool has_header_ = false;
 };
 
 }  // namespace gw::tools

@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <iomanip>
 
-#include "core/route.hpp"
-
 namespace gw::tools {
 namespace {
+
+std::string in_words(const Route& route) {
+  constexpr std::array<const char*, kPathNames.size()> kWords{
+      "host buffers", "CUDA IPC", "GPUDirect RDMA", "pinned host memory", "host to host"};
+  return cat(kWords.at(route.path), " (", name_of(route.path), '/', name_of(route.transport), ')');
+}
 
 /// The times of one test, at the smallest and the largest size.
 class Comparison {
@@ -21,11 +25,11 @@ class Comparison {
   Test test() const { return test_; }
 
   std::string paths(const Circumstances& run) const {
-    const auto text = [](const gpuwire::Route& route, size_t size) {
-      return cat(name_of(route.path), " over ", route.transport, " at ", size_text(size));
-    };
-    const std::string last = text(run.largest, sizes_.back());
-    return sizes_.size() == 1 ? last : cat(text(run.smallest, sizes_.front()), ", ", last);
+    std::string text;
+    for (const size_t size : sizes_)
+      text +=
+          cat(text.empty() ? "" : ", and ", in_words(run.routes.at(size)), " at ", size_text(size));
+    return text;
   }
 
   /// Empty if the method was not timed.
@@ -58,26 +62,41 @@ class Comparison {
   std::vector<size_t> sizes_;
 };
 
+/// The variable that keeps GPU messages off their quickest path, or null.
+const char* restricting_setting(const Circumstances& run) {
+  const Settings& settings = run.settings;
+  const gpuwire_path quickest = run.same_node ? GPUWIRE_PATH_IPC : GPUWIRE_PATH_RDMA;
+  if (settings.managed_is_host && std::ranges::count(run.kinds, GPUWIRE_MEMORY_MANAGED) > 0)
+    return "GPUWIRE_MANAGED";
+  if (run.routes.rbegin()->second.path == quickest) return nullptr;
+  if (run.same_node && settings.all_remote) return "GPUWIRE_ALL_REMOTE";
+  if (settings.path.value_or(quickest) != quickest) return "GPUWIRE_PATH";
+  if (run.same_node) return settings.transport ? "GPUWIRE_TRANSPORT" : nullptr;
+  if (settings.transport == TransportId::mpi) return "GPUWIRE_TRANSPORT";
+  return settings.network == TransportId::mpi ? "GPUWIRE_NETWORK" : nullptr;
+}
+
 std::string advice(const Circumstances& run) {
-  if (!run.gpu_memory)
+  const Route& largest = run.routes.rbegin()->second;
+  if (std::ranges::none_of(run.kinds, on_gpu))
     return "use GPU memory, on nodes that have GPUs. gpuwire has little to add on host memory";
-  const auto because = [&](Reason reason) {
-    return std::string_view{run.largest.reason} == text_of(reason);
-  };
-  if (run.time_sliced && run.largest.path == GPUWIRE_PATH_IPC)
+  if (!std::ranges::all_of(run.kinds, on_gpu)) return "keep both buffers in GPU memory";
+  if (const char* name = restricting_setting(run))
+    return cat("unset ", name, ", which keeps these messages off the quickest path");
+  if (run.time_sliced)
     return cat("the ranks share one GPU, so let them overlap under MPS: ", kHowToStartMps);
-  if (because(Reason::forced))
-    return "unset GPUWIRE_PATH, GPUWIRE_TRANSPORT and GPUWIRE_NETWORK, which hold it to this path";
-  if (because(Reason::one_end_on_host)) return "keep both buffers in GPU memory";
-  if (because(Reason::same_node) || because(Reason::gpudirect)) {
-    return "this is the quickest path already. In a time step, queue the messages on a stream, "
+  const bool is_small = largest.reason == Reason::small;
+  if (is_small && !run.same_node) {
+    return "small messages are quickest by GPUDirect RDMA over verbs, and "
+           "gpuwire-info on these two nodes says what that lacks";
+  }
+  if (is_small && std::ranges::count(run.kinds, GPUWIRE_MEMORY_DEVICE) < 2)
+    return "use cudaMalloc memory, which CUDA can share between ranks";
+  if (is_small || largest.reason == Reason::same_node || largest.reason == Reason::gpudirect) {
+    return "no setting would help. In a time step, queue the messages on a stream, "
            "which saves the wait for each kernel (docs/streams.md)";
   }
-  if (because(Reason::small)) {
-    return "small messages are quickest within a node or by GPUDirect RDMA over verbs; "
-           "'mpirun -n 2 gpuwire-info' says what is missing";
-  }
-  return run.largest.reason;  // The other reasons name their cure.
+  return text_of(largest.reason);  // The other reasons name their cure.
 }
 
 }  // namespace
@@ -94,11 +113,10 @@ std::vector<std::string> summarize(const Options& options, const std::vector<Res
       lines.push_back(cat("  Against ", name, ", gpuwire is ", ratios, "."));
   };
   against("by-hand", "cudaMemcpy and MPI by hand");
-  against("mpi", "plain MPI calls");
+  against("mpi", run.has_plugin ? "MPI calls under gpuwire's own plugin" : "the MPI's own calls");
   if (options.times(Timed::mpi) && !run.mpi_takes_buffers)
     lines.emplace_back("  This MPI has no CUDA support, so it cannot send these buffers itself.");
-  const auto limit = std::ranges::find(results.rbegin(), results.rend(), "limit", &Result::method);
-  if (limit != results.rend()) against("limit", cat("the limit (", limit->path, ")"));
+  against("limit", "the hardware's limit");
   lines.push_back(cat("  To make it faster: ", advice(run), "."));
   return lines;
 }

@@ -1,6 +1,10 @@
 // What the figures of a comparison mean, in a few lines.
 #pragma once
 
+#include <map>
+
+#include "base/settings.hpp"
+#include "core/route.hpp"
 #include "tools/pingpong/output.hpp"
 
 namespace gw::tools {
@@ -11,11 +15,13 @@ inline constexpr const char* kHowToStartMps =
 
 /// What a run has found out besides its times.
 struct Circumstances {
-  bool gpu_memory = false;   ///< At either end.
-  bool time_sliced = false;  ///< The ranks share a GPU without MPS.
-  bool mpi_takes_buffers = false;
-  gpuwire::Route smallest{};  ///< The routes of the smallest and the largest message.
-  gpuwire::Route largest{};
+  std::array<gpuwire_memory, 2> kinds;
+  Settings settings;
+  bool same_node;
+  bool time_sliced;  ///< The ranks share a GPU without MPS.
+  bool mpi_takes_buffers;
+  bool has_plugin;
+  std::map<size_t, Route> routes;  ///< By the size of the message.
 };
 
 /// The path, the ratio to each alternative, and the one thing that would make it faster.
