@@ -2,8 +2,12 @@
 # Nothing links the CUDA runtime, so the same binaries start on a machine without a GPU.
 
 execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code OUTPUT_VARIABLE known)
+set(oldest 75) # CUDA 13 has dropped 70, whose code also serves 75.
+if(known MATCHES "sm_70\n")
+  set(oldest 70)
+endif()
 set(defaults "")
-foreach(arch 70 80 90 100 120)
+foreach(arch ${oldest} 80 90 100 120)
   if(known MATCHES "sm_${arch}\n")
     list(APPEND defaults ${arch})
   endif()
