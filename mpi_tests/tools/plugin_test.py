@@ -91,6 +91,13 @@ class Plugin(unittest.TestCase):
         self.assertEqual(switches(GMX_ENABLE_DIRECT_GPU_COMM=""), {"FORCE": "1", "ENABLE": ""})
         self.assertEqual(switches(GMX_DISABLE_DIRECT_GPU_COMM="1"), {"FORCE": "1", "DISABLE": "1"})
 
+    def test_the_launcher_takes_no_flags(self):
+        launcher = os.path.join(BIN, "gpuwire-run")
+        self.assertEqual(output(launcher, "--", "echo", "-n", "a"), "a")
+        run = subprocess.run([launcher, "-n", "2"], capture_output=True, text=True, check=False)
+        self.assertEqual(run.returncode, 2)
+        self.assertIn("unknown flag '-n'", run.stderr)
+
     def test_the_wrong_mpi_is_named(self):
         other = shutil.which("mpicc.mpich" if own_mpi() == "Open MPI" else "mpicc.openmpi")
         if other is None:
