@@ -28,6 +28,7 @@ class Environment:
         # The suites' own variables name parts of another Open MPI.
         self.variables = {k: v for k, v in os.environ.items() if not k.startswith("OMPI_MCA_")}
         self.variables["PATH"] = f"{self.prefix}/bin:{os.environ['PATH']}"
+        self.variables["PYTHONDONTWRITEBYTECODE"] = "1"
         self.pip("install", mpi, "mpi4py")
 
     def pip(self, *arguments, env=None):
@@ -90,8 +91,9 @@ class OnAWheel:
         self.assertRegex(error, "ImportError: .*too late, because .*/libmpi.so")
 
     def test_the_other_mpis_launcher_is_refused(self):
-        error = self.refusal("import gpuwire", self.other_launcher, "-n", "1")
-        self.assertRegex(error, "ImportError: gpuwire was built for .* mpiexec of .*pip install")
+        for preload in [[], ["gpuwire-run"]]:
+            error = self.refusal("import gpuwire", self.other_launcher, "-n", "1", *preload)
+            self.assertRegex(error, "ImportError: gpuwire was built for .* mpiexec of .*pip install")
 
     def test_counters_need_a_running_mpi(self):
         for code in ["", "from mpi4py import MPI; MPI.Finalize(); "]:
@@ -139,14 +141,19 @@ class GitOnMpich(OnAWheel, unittest.TestCase):
         cls.venv.install(f"git+{origin.as_uri()}", "-DGPUWIRE_BUILD_CUDA_PROGRAMS=OFF")
 
 
-class CheckoutWithoutCuda(unittest.TestCase):
+class EditableCheckoutWithoutCuda(unittest.TestCase):
     def test_it_says_so_and_refuses_another_mpi(self):
         venv = Environment(self, "mpich")
         venv.variables["MPICC"] = "/usr/bin/mpicc.openmpi"
-        venv.install(ROOT, *(f"-DGPUWIRE_WITH_{name}=OFF" for name in ["CUDA", "UCX", "VERBS"]))
+        venv.install(f"--editable={ROOT}", *(f"-DGPUWIRE_WITH_{name}=OFF" for name in ["CUDA", "UCX", "VERBS"]))
         refused = "ImportError: gpuwire was built for Open MPI, with /usr/bin/mpicc.openmpi, .*"
         error = venv.run("python", "-c", "import gpuwire").stderr
         self.assertRegex(error, refused + "venv/lib/libmpi.so.*pip install")
+
+        # A program that does without gpuwire then keeps its own MPI.
+        twice = "for _ in 'ab':\n try: import gpuwire\n except ImportError as e: print(e)\n"
+        done = venv.run("python", "-c", twice + "from mpi4py import MPI; print(MPI.get_vendor())")
+        self.assertRegex(done.stdout, r"^(.*another MPI.*\n){2}\('MPICH'", done.stderr)
 
         venv.pip("uninstall", "--yes", "mpich")
         done = venv.run("python", "-c", "import gpuwire; from mpi4py import MPI")

@@ -3,10 +3,10 @@
 import ctypes
 import itertools
 
-from . import _plugin
+from . import _build, _plugin
 
 __all__ = ["counters"]
-__version__: str = _plugin.BUILD["version"]
+__version__: str = _build.VERSION
 
 _library = _plugin.load()
 
