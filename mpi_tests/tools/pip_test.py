@@ -93,7 +93,9 @@ class OnAWheel:
     def test_the_other_mpis_launcher_is_refused(self):
         for preload in [[], ["gpuwire-run"]]:
             error = self.refusal("import gpuwire", self.other_launcher, "-n", "1", *preload)
-            self.assertRegex(error, "ImportError: gpuwire was built for .* mpiexec of .*pip install")
+            self.assertRegex(
+                error, "ImportError: gpuwire was built for .* mpiexec of .*pip install"
+            )
 
     def test_counters_need_a_running_mpi(self):
         for code in ["", "from mpi4py import MPI; MPI.Finalize(); "]:
@@ -145,7 +147,10 @@ class EditableCheckoutWithoutCuda(unittest.TestCase):
     def test_it_says_so_and_refuses_another_mpi(self):
         venv = Environment(self, "mpich")
         venv.variables["MPICC"] = "/usr/bin/mpicc.openmpi"
-        venv.install(f"--editable={ROOT}", *(f"-DGPUWIRE_WITH_{name}=OFF" for name in ["CUDA", "UCX", "VERBS"]))
+        venv.install(
+            f"--editable={ROOT}",
+            *(f"-DGPUWIRE_WITH_{name}=OFF" for name in ["CUDA", "UCX", "VERBS"]),
+        )
         refused = "ImportError: gpuwire was built for Open MPI, with /usr/bin/mpicc.openmpi, .*"
         error = venv.run("python", "-c", "import gpuwire").stderr
         self.assertRegex(error, refused + "venv/lib/libmpi.so.*pip install")
