@@ -79,9 +79,8 @@ class Plugin(unittest.TestCase):
 
     def test_switches_are_set_unless_the_user_has(self):
         def switches(**given):
-            text = output(
-                os.path.join(BIN, "gpuwire-run"), "env", env={"PATH": os.defpath, **given}
-            )
+            others = {name: v for name, v in os.environ.items() if not name.startswith("GMX_")}
+            text = output(os.path.join(BIN, "gpuwire-run"), "env", env={**others, **given})
             return dict(re.findall(r"^GMX_(\w+?)_\w+=(.*)", text, re.M))
 
         if not EMULATED["LD_LIBRARY_PATH"]:  # Without CUDA, a GPU pointer would crash the MPI.
