@@ -109,6 +109,53 @@ TEST(DirectAlgorithm, ASumWithinANodeTakesOneLaunchForEachLaneAndNoMessage) {
   }
 }
 
+/// Rank r sends (r + 2 * peer + 1) % 4 units to each peer, so some blocks are empty.
+void swap_uneven_blocks(const gpuwire::Context& context, int unit) {
+  std::vector<int> sent;
+  std::vector<int> received;
+  std::vector<int> places;
+  std::vector<char> out(size_t{4} * unit * ranks());
+  std::vector<char> wanted(out.size());
+  for (int peer = 0; peer < ranks(); ++peer) {
+    sent.push_back((rank() + 2 * peer + 1) % 4 * unit);
+    received.push_back((peer + 2 * rank() + 1) % 4 * unit);
+    places.push_back(4 * unit * peer + 1);
+    std::fill_n(&out[places.back()], sent.back(), 10 * rank() + peer + 1);
+    std::fill_n(&wanted[places.back()], received.back(), 10 * peer + rank() + 1);
+  }
+  const Block from{kDevice, out.size()};
+  const Block to{kDevice, out.size()};
+  runtime::copy(from.data(), out.data(), out.size());
+  std::ranges::fill(out, 0);
+  runtime::copy(to.data(), out.data(), out.size());
+  gpuwire::alltoallv(context, from.data(), sent.data(), places.data(), to.data(), received.data(),
+                     places.data(), MPI_BYTE)
+      .wait();
+  runtime::copy(out.data(), to.data(), out.size());
+  EXPECT_TRUE(out == wanted);
+}
+
+/// A schedule may launch a kernel for each envelope that arrives.
+TEST(DirectAlgorithm, AnAlltoallWithinANodeTakesOneLaunchOnEachRank) {
+  SKIP_WITHOUT_GPU();
+  constexpr int kUnit = 600 * KiB;  // Too large for the resident kernel.
+  const gpuwire::Context context = open_context();
+  swap_uneven_blocks(context, kUnit);
+  EXPECT_EQ(context.counter("kernels"), 1U);
+  uint64_t units = 0;
+  for (int peer = 0; peer < ranks(); ++peer) units += (peer + 2 * rank() + 1) % 4;
+  EXPECT_EQ(context.counter("ipc.received_bytes"), units * kUnit);
+}
+
+TEST(CollectiveInput, AnAlltoallIsWholeIfOneRankCannotMapTheOthers) {
+  SKIP_WITHOUT_EMULATED_GPU();
+  const gpuwire::Context context = open_context();
+  emulated::gpu_controls()->refuse_ipc_open = rank() == 0;
+  swap_uneven_blocks(context, 100 * KiB);
+  emulated::gpu_controls()->refuse_ipc_open = false;
+  EXPECT_EQ(context.counter("gpu_collectives"), 1U);
+}
+
 TEST(CollectiveInput, ARefusedCallHasNoEffect) {
   const gpuwire::Context context = open_context();
   Block data{usual_kind(), 64};

@@ -6,7 +6,7 @@ namespace {
 constexpr auto kInput = static_cast<size_t>(Area::input);
 constexpr auto kOutput = static_cast<size_t>(Area::output);
 
-Event launch(Gpu& gpu, const kernel::Reduce& chunk) {
+Event launch_chunk(Gpu& gpu, const kernel::Reduce& chunk) {
   if (chunk.sources > 1 || chunk.targets > 1 || kernel::is_padded(chunk.reduce_op.data_type))
     return gpu.reduce(chunk);
   return gpu.copy({chunk.to[0], chunk.from[0], chunk.size,
@@ -16,12 +16,15 @@ Event launch(Gpu& gpu, const kernel::Reduce& chunk) {
 }  // namespace
 
 bool DirectCollective::suits(const CollectiveCall& call, const Task& task, Team& team) {
+  if (task.gpu == nullptr || team.size() == 1 ||
+      team.size() > static_cast<int>(kernel::kMostSources) || team.tree().spans_nodes())
+    return false;
+  if (call.kind == CollectiveCall::alltoall) return !call.in_place;
   const bool has_form = call.kind <= CollectiveCall::allgather ||
                         call.kind == CollectiveCall::reduce ||
                         call.kind == CollectiveCall::allreduce || (call.scans() && !call.in_place);
-  return has_form && !call.out.counts.given() && task.gpu != nullptr &&
-         !task.areas[kInput].layout && !task.areas[kOutput].layout && team.size() > 1 &&
-         team.size() <= static_cast<int>(kernel::kMostSources) && !team.tree().spans_nodes();
+  return has_form && !call.out.counts.given() && !task.areas[kInput].layout &&
+         !task.areas[kOutput].layout;
 }
 
 DirectCollective::DirectCollective(Session& session, const Team& team, const CollectiveCall& call,
@@ -34,28 +37,38 @@ DirectCollective::DirectCollective(Session& session, const Team& team, const Col
       in_place_{call.in_place},
       size_{task.areas[call.reduces() ? kInput : kOutput].range.size},
       // While one rank's links suffice, further launches would only add to the time.
-      all_work_{kind_ == CollectiveCall::allgather || call.scans() ||
+      all_work_{kind_ == CollectiveCall::allgather || kind_ == CollectiveCall::alltoall ||
+                call.scans() ||
                 (size_ * (team.size() - 1) > 2 * MiB && (call.reduces() || team.size() > 2))} {
-  const Peer& next = session.worker.peer(team.peer((team.rank() + 1) % team.size()));
-  for (const size_t area : {kInput, kOutput}) {
-    if (task.areas[area].range.size == 0 || (area == kInput && !call.reduces())) continue;
-    ends_[area].side = Selector::side_of(task.areas[area], next);
-    const Route route = session.selector().prepare_receive(
-        task.areas[area], next, Side{GPUWIRE_MEMORY_DEVICE}, ends_[area]);
-    usable_ = usable_ && task.areas[area].gpu != nullptr && route.transport == TransportId::ipc &&
-              route.at_receiver == Staging::none;
-  }
+  usable_ = kind_ == CollectiveCall::alltoall ? alltoall_.emplace(session, team, task).usable()
+                                              : export_areas();
   if (usable_) task.gpu->flush_remote_writes_for_peers();
+}
+
+bool DirectCollective::export_areas() {
+  const Peer& next = session_.worker.peer(team_.peer((team_.rank() + 1) % team_.size()));
+  for (const size_t area : {kInput, kOutput}) {
+    const Buffer& buffer = task_.areas[area];
+    if (buffer.range.size == 0 || (area == kInput && kind_ < CollectiveCall::reduce)) continue;
+    ends_[area].side = Selector::side_of(buffer, next);
+    const Route route =
+        session_.selector().prepare_receive(buffer, next, Side{GPUWIRE_MEMORY_DEVICE}, ends_[area]);
+    if (buffer.gpu == nullptr || route.transport != TransportId::ipc ||
+        route.at_receiver != Staging::none)
+      return false;
+  }
+  return true;
 }
 
 std::optional<RemoteBuffers> DirectCollective::buffers_for(int rank) const {
   if (!has_chunk(rank)) return std::nullopt;
+  if (alltoall_) return RemoteBuffers{alltoall_->block_for(rank)};
   RemoteBuffers buffers{};
   Peer& peer = session_.worker.peer(team_.peer(rank));
   for (const size_t area : {kInput, kOutput}) {
     if (const MemHandle* handle = ends_[area].ref.get()) {
-      buffers[area] = {task_.areas[area].range.begin(), peer.export_key(TransportId::ipc, *handle),
-                       task_.gpu->identity()};
+      buffers[area] = {task_.areas[area].range.begin(), size_,
+                       peer.export_key(TransportId::ipc, *handle), task_.gpu->identity()};
     }
   }
   return buffers;
@@ -76,10 +89,8 @@ kernel::Reduce DirectCollective::map_chunk(const EarlyArrivals& arrivals) const 
     if (rank == own) return task_.areas[area].range.data + offset;
     Peer& peer = session_.worker.peer(team_.peer(rank));
     const RemoteBuffer& buffer = arrivals.buffers.at(peer.rank())[area];
-    const Peer::Key* key = peer.key(static_cast<uint32_t>(buffer.key));
-    if (key == nullptr || key->transport != TransportId::ipc) throw_malformed("a proposal");
     chunk.completion.leaves_gpu |= buffer.gpu != task_.gpu->identity();
-    return peer.endpoint(TransportId::ipc).map(key->at(buffer.address, size_), task_.gpu) + offset;
+    return buffer.map(peer, *task_.gpu) + offset;
   };
   if (kind_ >= CollectiveCall::scan) {
     const int terms = kind_ == CollectiveCall::scan ? own + 1 : own;
@@ -104,6 +115,16 @@ kernel::Reduce DirectCollective::map_chunk(const EarlyArrivals& arrivals) const 
   return chunk;
 }
 
+void DirectCollective::map(const EarlyArrivals& arrivals) {
+  if (alltoall_) return alltoall_->map(arrivals);
+  chunk_ = map_chunk(arrivals);
+}
+
+void DirectCollective::launch() {
+  if (alltoall_) return alltoall_->launch();
+  if (chunk_.size > 0) launched_ = launch_chunk(*task_.gpu, chunk_);
+}
+
 void DirectCollective::tell_all(CallId id, Report::Kind kind) const {
   for (int rank = 0; rank < team_.size(); ++rank) {
     if (rank != team_.rank())
@@ -118,7 +139,7 @@ DirectCollective::Result DirectCollective::advance(CallId id, const EarlyArrival
   const bool together =
       all_work_ && kind_ >= CollectiveCall::reduce && kind_ < CollectiveCall::scan;
   if (works && state_ == State::mapping) {
-    const auto error = error_of([&] { chunk_ = map_chunk(arrivals); });
+    const auto error = error_of([&] { map(arrivals); });
     if (error) warn_once("direct", cat("collectives take more steps: ", error->what()));
     unmapped_ = error.has_value();
     if (error || together) tell_all(id, error ? Report::refused : Report::mapped);
@@ -129,12 +150,13 @@ DirectCollective::Result DirectCollective::advance(CallId id, const EarlyArrival
     state_ = State::reported;
   }
   if (state_ == State::await_mapped && (!together || arrivals.reports[Report::mapped] == others)) {
-    if (chunk_.size > 0) launched_ = launch(*task_.gpu, chunk_);
+    launch();
     state_ = State::working;
   }
-  if (state_ == State::working && launched_.passed()) {
+  if (state_ == State::working && at_rest()) {
     tell_all(id, Report::done);
-    session_.worker.counters.sent[GPUWIRE_PATH_IPC].add(chunk_.size * chunk_.targets);
+    if (!alltoall_)
+      session_.worker.counters.sent[GPUWIRE_PATH_IPC].add(chunk_.size * chunk_.targets);
     state_ = State::reported;
   }
   if ((works && state_ != State::reported) ||
@@ -142,6 +164,7 @@ DirectCollective::Result DirectCollective::advance(CallId id, const EarlyArrival
     return Result::pending;
   }
   const bool refused = arrivals.reports[Report::refused] > 0 || unmapped_;
+  if (alltoall_ && !refused) alltoall_->count_messages();
   return refused ? Result::refused : Result::done;
 }
 

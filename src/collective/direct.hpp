@@ -1,7 +1,6 @@
 #pragma once
 
-#include "collective/task.hpp"
-#include "collective/team.hpp"
+#include "collective/direct_alltoall.hpp"
 
 namespace gw {
 
@@ -24,13 +23,16 @@ class DirectCollective {
   /// Once all ranks have proposed it. After `refused`, the schedule can still run.
   Result advance(CallId id, const EarlyArrivals& arrivals);
   /// True if no kernel of this rank is running. Throws if the GPU has failed.
-  bool at_rest() const { return launched_.passed(); }
+  bool at_rest() const { return alltoall_ ? alltoall_->at_rest() : launched_.passed(); }
 
  private:
   enum class State : uint8_t { mapping, await_mapped, working, reported };
 
   bool has_chunk(int rank) const { return all_work_ || rank == root_; }
+  bool export_areas();
   kernel::Reduce map_chunk(const EarlyArrivals& arrivals) const;
+  void map(const EarlyArrivals& arrivals);
+  void launch();
   void tell_all(CallId id, Report::Kind kind) const;
 
   Session& session_;
@@ -41,12 +43,13 @@ class DirectCollective {
   bool in_place_;
   size_t size_;
   bool all_work_;
-  bool usable_ = true;
+  bool usable_ = false;
   bool unmapped_ = false;
   std::array<PreparedSide, 2> ends_;
   State state_ = State::mapping;
   kernel::Reduce chunk_{};
   Event launched_;
+  std::optional<DirectAlltoall> alltoall_;  ///< If set, it does the work, and there is no chunk.
 };
 
 }  // namespace gw

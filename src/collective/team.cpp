@@ -17,6 +17,12 @@ uint64_t scrambled(uint64_t bits) {
 
 }  // namespace
 
+std::byte* RemoteBuffer::map(Peer& owner, Gpu& user) const {
+  const Peer::Key* found = owner.key(static_cast<uint32_t>(key));
+  if (found == nullptr || found->transport != TransportId::ipc) throw_malformed("a proposal");
+  return owner.endpoint(TransportId::ipc).map(found->at(address, size), &user);
+}
+
 int create_shadow(MPI_Comm parent, MPI_Comm comm, MPI_Comm* shadow) {
   return comm != MPI_COMM_NULL ? PMPI_Comm_create(parent, Group{comm}.get(), shadow)
                                : PMPI_Comm_create(parent, MPI_GROUP_EMPTY, shadow);

@@ -47,11 +47,16 @@ struct Proposal {
 /// A buffer of a peer, by the id of its key.
 struct RemoteBuffer {
   uint64_t address;
+  uint64_t size;
   uint64_t key;
   uint64_t gpu;  ///< Gpu::identity.
+
+  /// Where kernels on `user` reach it. Throws if they cannot.
+  std::byte* map(Peer& owner, Gpu& user) const;
 };
 
-/// A rank's input and output. They follow its proposal of a DirectCollective.
+/// A rank's input and output, which follow its proposal of a DirectCollective. In an Alltoall, the
+/// input is only the block for the receiver.
 using RemoteBuffers = std::array<RemoteBuffer, 2>;
 
 /// How a chunk of a DirectCollective fares.

@@ -1,0 +1,77 @@
+#include "collective/direct_alltoall.hpp"
+
+namespace gw {
+
+DirectAlltoall::DirectAlltoall(Session& session, const Team& team, const Task& task)
+    : session_{session},
+      team_{team},
+      task_{task},
+      usable_{std::ranges::all_of(task.schedule.actions(),
+                                  [this](const auto& action) { return prepare(action); })} {}
+
+bool DirectAlltoall::prepare(const Schedule::Action& action) {
+  const Buffer block =
+      task_.areas[static_cast<size_t>(action.place.area)].part(action.place.offset, action.size);
+  const Peer& peer = session_.worker.peer(team_.peer(action.peer));
+  const Side side = Selector::side_of(block, peer);
+  if (block.kind() != GPUWIRE_MEMORY_DEVICE || block.layout ||
+      !takes_ipc(side, peer.link(), session_.worker.settings))
+    return false;
+  Pair& pair = pairs_[action.peer];
+  const bool sends = action.kind == Schedule::Action::send;
+  (sends ? pair.out : pair.in) = block.range;
+  if (!sends || peer.link().self) return true;
+  pair.exported.side = side;
+  const Route route =
+      session_.selector().prepare_receive(block, peer, Side{GPUWIRE_MEMORY_DEVICE}, pair.exported);
+  return route.transport == TransportId::ipc && route.at_receiver == Staging::none;
+}
+
+RemoteBuffer DirectAlltoall::block_for(int rank) const {
+  const Pair& pair = pairs_[rank];
+  if (pair.out.size == 0) return {};
+  Peer& peer = session_.worker.peer(team_.peer(rank));
+  return {pair.out.begin(), pair.out.size,
+          peer.export_key(TransportId::ipc, *pair.exported.ref.get()), task_.gpu->identity()};
+}
+
+void DirectAlltoall::map(const EarlyArrivals& arrivals) {
+  for (int rank = 0; rank < team_.size(); ++rank) {
+    Pair& pair = pairs_[rank];
+    Peer& peer = session_.worker.peer(team_.peer(rank));
+    const RemoteBuffer sent =
+        peer.link().self ? RemoteBuffer{pair.out.begin(), pair.out.size, 0, task_.gpu->identity()}
+                         : arrivals.buffers.at(peer.rank()).front();
+    if (sent.size != pair.in.size) {
+      throw Error{GPUWIRE_ERR_ARGUMENT,
+                  cat("rank ", peer.rank(), " sends ", sent.size, " bytes in an Alltoall, but ",
+                      pair.in.size, " are expected.")};
+    }
+    if (sent.size == 0) continue;
+    pair.copy = {pair.in.data, peer.link().self ? pair.out.data : sent.map(peer, *task_.gpu),
+                 sent.size,
+                 sent.gpu == task_.gpu->identity() ? Direction::within : Direction::to_peer};
+  }
+}
+
+void DirectAlltoall::launch() {
+  // Each rank starts with another peer, so that they do not all read from one GPU.
+  for (int i = 0; i < team_.size(); ++i) {
+    Pair& pair = pairs_[(team_.rank() + i) % team_.size()];
+    if (pair.in.size > 0) pair.copied = task_.gpu->copy(pair.copy);
+  }
+}
+
+bool DirectAlltoall::at_rest() const {
+  return std::ranges::all_of(pairs_, [](const Pair& pair) { return pair.copied.passed(); });
+}
+
+void DirectAlltoall::count_messages() const {
+  Counters& counters = session_.worker.counters;
+  for (const Pair& pair : pairs_) {
+    if (pair.out.size > 0) counters.sent[GPUWIRE_PATH_IPC].add(pair.out.size);
+    if (pair.in.size > 0) counters.received[GPUWIRE_PATH_IPC].add(pair.in.size);
+  }
+}
+
+}  // namespace gw
