@@ -38,7 +38,7 @@ class PingPong(unittest.TestCase):
         summary = "\n".join(report["remarks"])
         self.assertRegex(summary, r"Path: .* at 8 B, and CUDA IPC \(ipc/ipc\) at 1 MiB")
         self.assertIn("cannot send these buffers", summary)
-        for method, name in {"by-hand": "by hand", "limit": "limit"}.items():
+        for method, name in {"by-hand": "by hand", "limit": "no protocol"}.items():
             pair = re.search(f"{name}, gpuwire is (.*) at 8 B, and (.*) at 1 MiB", summary)
             for size, text in zip([8, 2**20], pair.groups(), strict=True):
                 factor = 1 if text == "level" else float(text.split()[0])

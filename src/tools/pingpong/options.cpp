@@ -78,7 +78,7 @@ std::vector<Flag> flags_for(Options& o) {
        }},
       {"--register", "", "register the buffers first",
        [&](const std::string&) { o.registered = true; }},
-      {"--compare", "", "also time staging by hand, the MPI's own support and the hardware's limit",
+      {"--compare", "", "also time staging by hand, the MPI's own support and a bare transfer",
        [&](const std::string&) {
          o.methods = {Timed::gpuwire, Timed::by_hand, Timed::mpi, Timed::limit};
        }},

@@ -116,7 +116,7 @@ std::vector<std::string> summarize(const Options& options, const std::vector<Res
   against("mpi", run.has_plugin ? "MPI calls under gpuwire's own plugin" : "the MPI's own calls");
   if (options.times(Timed::mpi) && !run.mpi_takes_buffers)
     lines.emplace_back("  This MPI has no CUDA support, so it cannot send these buffers itself.");
-  against("limit", "the hardware's limit");
+  against("limit", "a bare transfer with no protocol");
   lines.push_back(cat("  To make it faster: ", advice(run), "."));
   return lines;
 }
