@@ -10,7 +10,7 @@ import time
 import unittest
 from pathlib import Path
 
-from harness import BIN, EMULATED, launcher, main, mpirun
+from harness import BIN, EMULATED, launcher, main, mpirun, output
 
 PROFILER = Path(BIN).parent / "lib/libprinting_profiler.so"
 needs_emulator = unittest.skipUnless(EMULATED["LD_LIBRARY_PATH"], "needs the emulated GPU")
@@ -40,6 +40,9 @@ class Diagnosis(unittest.TestCase):
             "allreduce over 2 ranks, 400 bytes: has not been started everywhere; waits for rank 1",
         ]:
             self.assertIn(line, run.stderr)
+        # Under MPICH, a thread does the part of the rank that sleeps.
+        if "HYDRA" not in output(launcher(2)[0], "--version"):
+            self.assertIn("alltoall over 2 ranks, 16 bytes: runs; waits for rank 1", run.stderr)
 
     @needs_emulator
     def test_a_stuck_stream_says_what_it_waits_for(self):

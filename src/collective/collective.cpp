@@ -131,6 +131,7 @@ size_t Collective::reserve_scratch() {
 
 std::vector<int> Collective::awaited() const {
   if (state_ == State::agreeing) return agreement_->awaited();
+  if (state_ == State::running_direct) return direct_->awaited(*arrivals_);
   return executor_ ? executor_->awaited() : std::vector<int>{};
 }
 

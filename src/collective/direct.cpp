@@ -132,6 +132,16 @@ void DirectCollective::tell_all(CallId id, Report::Kind kind) const {
   }
 }
 
+std::vector<int> DirectCollective::awaited(const EarlyArrivals& arrivals) const {
+  std::vector<int> peers;
+  for (int rank = 0; rank < team_.size(); ++rank) {
+    if (rank != team_.rank() && has_chunk(rank) &&
+        std::ranges::count(arrivals.finished, team_.peer(rank)) == 0)
+      peers.push_back(team_.peer(rank));
+  }
+  return peers;
+}
+
 DirectCollective::Result DirectCollective::advance(CallId id, const EarlyArrivals& arrivals) {
   const bool works = has_chunk(team_.rank());
   const unsigned others = (all_work_ ? team_.size() : 1) - (works ? 1 : 0);

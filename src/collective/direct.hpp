@@ -22,6 +22,8 @@ class DirectCollective {
   std::optional<RemoteBuffers> buffers_for(int rank) const;
   /// Once all ranks have proposed it. After `refused`, the schedule can still run.
   Result advance(CallId id, const EarlyArrivals& arrivals);
+  /// The peers whose chunks are unfinished.
+  std::vector<int> awaited(const EarlyArrivals& arrivals) const;
   /// True if no kernel of this rank is running. Throws if the GPU has failed.
   bool at_rest() const { return alltoall_ ? alltoall_->at_rest() : launched_.passed(); }
 

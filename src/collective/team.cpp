@@ -106,8 +106,10 @@ Teams::Teams(Session& session) : session_{session}, arrivals_{&session.worker.po
   });
   am.listen(kReportAm, [this](AmMessage& message) {
     const auto report = take<Report>(message.bytes);
-    if (EarlyArrivals* arrivals = arrivals_for(report.call))
-      ++arrivals->reports[report.kind % arrivals->reports.size()];
+    EarlyArrivals* arrivals = arrivals_for(report.call);
+    if (arrivals == nullptr) return;
+    ++arrivals->reports[report.kind % arrivals->reports.size()];
+    if (report.kind != Report::mapped) arrivals->finished.push_back(message.peer);
   });
   am.listen(kEnvelopeAm, [this](AmMessage& message) {
     if (EarlyArrivals* arrivals = arrivals_for(take<CallId>(message.bytes)))

@@ -67,7 +67,8 @@ struct Report {
 
 /// What has arrived for one collective, which this rank may not have started yet.
 struct EarlyArrivals {
-  explicit EarlyArrivals(std::pmr::memory_resource* memory) : envelopes{memory}, buffers{memory} {}
+  explicit EarlyArrivals(std::pmr::memory_resource* memory)
+      : finished{memory}, envelopes{memory}, buffers{memory} {}
 
   /// Calls that disagree are left to the MPI.
   void merge(const Proposal& proposal) {
@@ -86,6 +87,7 @@ struct EarlyArrivals {
   bool for_direct = true;
   bool any_gpu = false;
   std::array<unsigned, 3> reports{};  ///< Of each kind.
+  std::pmr::vector<int> finished;     ///< The peers that have made their last report.
   std::pmr::vector<Envelope> envelopes;
   std::pmr::map<int, RemoteBuffers> buffers;
   std::optional<Error> error;
