@@ -104,12 +104,17 @@ TEST(DirectAlgorithm, ASumWithinANodeTakesOneLaunchForEachLaneAndNoMessage) {
     EXPECT_TRUE(values == std::vector<int>(count, ranks() * (ranks() + 1) / 2));
     EXPECT_EQ(sum_over_ranks(context.counter("kernels") + context.counter("resident_orders")),
               lanes);
+    EXPECT_EQ(context.counter("ipc.wire_bytes"), context.counter("ipc.sent_bytes"));
     EXPECT_EQ(context.counter("ipc.received_messages"), 0U);
     EXPECT_EQ(context.counter("eager.received_messages"), 0U);
   }
 }
 
-/// Rank r sends (r + 2 * peer + 1) % 4 units to each peer, so some blocks are empty.
+/// The last rank has nothing for itself.
+int units_between(int from, int to) {
+  return from == to && to == ranks() - 1 ? 0 : 1 + (from + 2 * to) % 3;
+}
+
 void swap_uneven_blocks(const gpuwire::Context& context, int unit) {
   std::vector<int> sent;
   std::vector<int> received;
@@ -117,8 +122,8 @@ void swap_uneven_blocks(const gpuwire::Context& context, int unit) {
   std::vector<char> out(size_t{4} * unit * ranks());
   std::vector<char> wanted(out.size());
   for (int peer = 0; peer < ranks(); ++peer) {
-    sent.push_back((rank() + 2 * peer + 1) % 4 * unit);
-    received.push_back((peer + 2 * rank() + 1) % 4 * unit);
+    sent.push_back(units_between(rank(), peer) * unit);
+    received.push_back(units_between(peer, rank()) * unit);
     places.push_back(4 * unit * peer + 1);
     std::fill_n(&out[places.back()], sent.back(), 10 * rank() + peer + 1);
     std::fill_n(&wanted[places.back()], received.back(), 10 * peer + rank() + 1);
@@ -143,8 +148,27 @@ TEST(DirectAlgorithm, AnAlltoallWithinANodeTakesOneLaunchOnEachRank) {
   swap_uneven_blocks(context, kUnit);
   EXPECT_EQ(context.counter("kernels"), 1U);
   uint64_t units = 0;
-  for (int peer = 0; peer < ranks(); ++peer) units += (peer + 2 * rank() + 1) % 4;
+  for (int peer = 0; peer < ranks(); ++peer) units += units_between(peer, rank());
   EXPECT_EQ(context.counter("ipc.received_bytes"), units * kUnit);
+  EXPECT_EQ(context.counter("ipc.wire_bytes"), context.counter("ipc.sent_bytes"));
+}
+
+TEST(DirectAlgorithm, ASparseAlltoallWaitsOnlyForItsPartners) {
+  SKIP_WITHOUT_GPU();
+  const gpuwire::Context context = open_context();
+  const int partner = (ranks() - rank()) % ranks();
+  std::vector<int> counts(ranks());
+  const std::vector<int> places(ranks());
+  counts[partner] = 100 * KiB;
+  Block from{kDevice, 100 * KiB};
+  const Block to{kDevice, from.size()};
+  gpuwire::Request request =
+      gpuwire::alltoallv(context, from.fill(rank()).data(), counts.data(), places.data(), to.data(),
+                         counts.data(), places.data(), MPI_BYTE);
+  if (rank() == 0) barrier();  // Meanwhile it makes no progress.
+  request.wait();
+  if (rank() != 0) barrier();
+  EXPECT_TRUE(to.holds(partner));
 }
 
 TEST(CollectiveInput, AnAlltoallIsWholeIfOneRankCannotMapTheOthers) {

@@ -165,8 +165,11 @@ DirectCollective::Result DirectCollective::advance(CallId id, const EarlyArrival
   }
   if (state_ == State::working && at_rest()) {
     tell_all(id, Report::done);
-    if (!alltoall_)
-      session_.worker.counters.sent[GPUWIRE_PATH_IPC].add(chunk_.size * chunk_.targets);
+    if (!alltoall_) {
+      Counters& counters = session_.worker.counters;
+      counters.sent[GPUWIRE_PATH_IPC].add(chunk_.size * chunk_.targets);
+      counters.wire_bytes[index_of(TransportId::ipc)] += chunk_.size * chunk_.targets;
+    }
     state_ = State::reported;
   }
   if ((works && state_ != State::reported) ||

@@ -3,11 +3,14 @@
 namespace gw {
 
 DirectAlltoall::DirectAlltoall(Session& session, const Team& team, const Task& task)
-    : session_{session},
-      team_{team},
-      task_{task},
-      usable_{std::ranges::all_of(task.schedule.actions(),
-                                  [this](const auto& action) { return prepare(action); })} {}
+    : session_{session}, team_{team}, task_{task} {
+  const auto actions = task.schedule.actions();
+  // It ends only with the reports of all ranks, so in a sparse call it would add waits.
+  const auto with_others = std::ranges::count_if(
+      actions, [&](const auto& action) { return action.peer != team.rank(); });
+  usable_ = with_others == int64_t{2} * (team.size() - 1) &&
+            std::ranges::all_of(actions, [this](const auto& action) { return prepare(action); });
+}
 
 bool DirectAlltoall::prepare(const Schedule::Action& action) {
   const Buffer block =
@@ -29,7 +32,6 @@ bool DirectAlltoall::prepare(const Schedule::Action& action) {
 
 RemoteBuffer DirectAlltoall::block_for(int rank) const {
   const Pair& pair = pairs_[rank];
-  if (pair.out.size == 0) return {};
   Peer& peer = session_.worker.peer(team_.peer(rank));
   return {pair.out.begin(), pair.out.size,
           peer.export_key(TransportId::ipc, *pair.exported.ref.get()), task_.gpu->identity()};
@@ -69,6 +71,7 @@ bool DirectAlltoall::at_rest() const {
 void DirectAlltoall::count_messages() const {
   Counters& counters = session_.worker.counters;
   for (const Pair& pair : pairs_) {
+    counters.wire_bytes[index_of(TransportId::ipc)] += pair.out.size;
     if (pair.out.size > 0) counters.sent[GPUWIRE_PATH_IPC].add(pair.out.size);
     if (pair.in.size > 0) counters.received[GPUWIRE_PATH_IPC].add(pair.in.size);
   }

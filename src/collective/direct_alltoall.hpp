@@ -11,7 +11,7 @@ class DirectAlltoall {
  public:
   DirectAlltoall(Session& session, const Team& team, const Task& task);
 
-  /// False unless the blocks are contiguous, and the other ranks can map those that are for them.
+  /// False unless it has contiguous blocks for and from each other rank, and can share its own.
   bool usable() const { return usable_; }
   RemoteBuffer block_for(int rank) const;
   /// Throws if a block cannot be mapped, or has another size than this rank expects.
@@ -37,7 +37,7 @@ class DirectAlltoall {
   const Team& team_;
   const Task& task_;
   std::array<Pair, kernel::kMostSources> pairs_{};  ///< By rank.
-  bool usable_;
+  bool usable_ = false;
 };
 
 }  // namespace gw
