@@ -12,7 +12,8 @@ endif()
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-plt>)
 check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE LANGUAGES C CXX)
 
-add_library(gpuwire SHARED
+# The C++ and the kernels have a target each, so that they compile side by side.
+add_library(gpuwire_objects OBJECT
   base/counters.cpp base/cpu_set.cpp base/log.cpp base/mpi.cpp base/mpi_requests.cpp base/parse.cpp base/posix.cpp
   base/settings.cpp base/shared_file.cpp base/text.cpp
   bootstrap/bootstrap.cpp
@@ -41,13 +42,17 @@ add_library(gpuwire SHARED
   collective/task.cpp collective/team.cpp collective/tree.cpp
   rma/access.cpp rma/service.cpp rma/windows.cpp rma/wire.cpp
   api/collectives.cpp api/context.cpp api/memory.cpp api/messages.cpp api/streams.cpp)
+target_include_directories(gpuwire_objects PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(gpuwire_objects PRIVATE MPI::MPI_CXX Threads::Threads)
+
+add_library(gpuwire SHARED $<TARGET_OBJECTS:gpuwire_objects>)
 add_library(gpuwire::gpuwire ALIAS gpuwire)
-target_include_directories(gpuwire PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
+target_include_directories(gpuwire INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(gpuwire PUBLIC $<BUILD_INTERFACE:MPI::MPI_CXX> PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(gpuwire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 # Calls within the library bind directly. The MPI's C++ bindings are on the link line, but unused.
 configure_file(library.map.in library.map @ONLY)
-target_compile_options(gpuwire PRIVATE -fno-semantic-interposition)
+target_compile_options(gpuwire_objects PRIVATE -fno-semantic-interposition)
 target_link_options(gpuwire PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions
   LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/library.map)
 
@@ -57,42 +62,44 @@ target_include_directories(gpuwire_core INTERFACE .)
 target_link_libraries(gpuwire_core INTERFACE gpuwire Threads::Threads ${CMAKE_DL_LIBS})
 
 if(GPUWIRE_HAVE_CUDA)
-  target_sources(gpuwire PRIVATE
+  target_sources(gpuwire_objects PRIVATE
     device/activity.cpp device/context.cpp device/copier.cpp device/driver.cpp device/gpu.cpp
     device/pointer.cpp device/cuda_stream_work.cpp device/resident_kernel.cpp
     device/runtime.cpp)
-  target_include_directories(gpuwire SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_include_directories(gpuwire_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_include_directories(gpuwire_core SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
-  gpuwire_embed_kernels(gpuwire gpuwire_kernel_image device/kernels/kernels.cu)
+  add_library(gpuwire_kernels OBJECT)
+  gpuwire_embed_kernels(gpuwire_kernels gpuwire_kernel_image device/kernels/kernels.cu)
+  target_sources(gpuwire PRIVATE $<TARGET_OBJECTS:gpuwire_kernels>)
 else()
-  target_sources(gpuwire PRIVATE device/without_cuda.cpp)
+  target_sources(gpuwire_objects PRIVATE device/without_cuda.cpp)
 endif()
 
 if(GPUWIRE_HAVE_NVTX)
-  target_sources(gpuwire PRIVATE device/trace.cpp)
-  target_include_directories(gpuwire SYSTEM PRIVATE ${GPUWIRE_NVTX_INCLUDE_DIR})
+  target_sources(gpuwire_objects PRIVATE device/trace.cpp)
+  target_include_directories(gpuwire_objects SYSTEM PRIVATE ${GPUWIRE_NVTX_INCLUDE_DIR})
 else()
-  target_sources(gpuwire PRIVATE device/without_nvtx.cpp)
+  target_sources(gpuwire_objects PRIVATE device/without_nvtx.cpp)
 endif()
 
 if(GPUWIRE_HAVE_UCX)
-  target_sources(gpuwire PRIVATE
+  target_sources(gpuwire_objects PRIVATE
     transport/ucx/self_test.cpp transport/ucx/survey.cpp transport/ucx/ucp_context.cpp
     transport/ucx/ucx.cpp transport/ucx/ucx_domain.cpp)
-  target_include_directories(gpuwire SYSTEM PRIVATE ${GPUWIRE_UCX_INCLUDE_DIR})
+  target_include_directories(gpuwire_objects SYSTEM PRIVATE ${GPUWIRE_UCX_INCLUDE_DIR})
 else()
-  target_sources(gpuwire PRIVATE transport/ucx/without_ucx.cpp)
+  target_sources(gpuwire_objects PRIVATE transport/ucx/without_ucx.cpp)
 endif()
 
 if(GPUWIRE_HAVE_VERBS)
-  target_sources(gpuwire PRIVATE
+  target_sources(gpuwire_objects PRIVATE
     transport/verbs/am_buffers.cpp transport/verbs/connection.cpp transport/verbs/connections.cpp
     transport/verbs/lanes.cpp transport/verbs/port.cpp transport/verbs/port_address.cpp
     transport/verbs/queues.cpp transport/verbs/self_test.cpp transport/verbs/verbs.cpp
     transport/verbs/verbs_domain.cpp transport/verbs/verbs_endpoint.cpp transport/verbs/wireup.cpp)
-  target_include_directories(gpuwire SYSTEM PRIVATE ${GPUWIRE_VERBS_INCLUDE_DIR})
+  target_include_directories(gpuwire_objects SYSTEM PRIVATE ${GPUWIRE_VERBS_INCLUDE_DIR})
 else()
-  target_sources(gpuwire PRIVATE transport/verbs/without_verbs.cpp)
+  target_sources(gpuwire_objects PRIVATE transport/verbs/without_verbs.cpp)
 endif()
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
