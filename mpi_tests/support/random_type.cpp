@@ -184,10 +184,9 @@ testing::AssertionResult TypedBlock::holds(const std::vector<char>& packed) cons
   PMPI_Unpack(packed.data(), static_cast<int>(packed.size()), &position,
               pointer_to(address_of(expected.data()) - low_), count_, type_, MPI_COMM_SELF);
   const std::vector<char> actual = host_copy();
+  if (actual == expected) return block_.holds(0, 0);
   const auto wrong = std::mismatch(actual.begin(), actual.end(), expected.begin()).first;
-  if (wrong != actual.end())
-    return testing::AssertionFailure() << "byte " << wrong - actual.begin() << " is wrong";
-  return block_.holds(0, 0);
+  return testing::AssertionFailure() << "byte " << wrong - actual.begin() << " is wrong";
 }
 
 }  // namespace gw::test

@@ -2,6 +2,9 @@
 add_library(gpuwire_tool_support STATIC common/pattern.cpp common/timing.cpp common/tool.cpp
   info/output.cpp info/privacy.cpp info/results.cpp info/sampling.cpp)
 target_link_libraries(gpuwire_tool_support PUBLIC gpuwire gpuwire_core)
+if(GPUWIRE_SANITIZE) # Unoptimized, its loops would take much of the tests' time.
+  set_source_files_properties(common/pattern.cpp PROPERTIES COMPILE_OPTIONS -O2)
+endif()
 
 add_executable(gpuwire-pingpong
   pingpong/bench.cpp pingpong/main.cpp pingpong/methods.cpp pingpong/options.cpp
