@@ -301,8 +301,15 @@ TEST_P(DyingRail, AReadIsRepeatedAndLaterMessagesTakeTheOther) {
 TEST_F(Ports, AControlMessageOnARailThatDiesIsRepeated) {
   plug_near_and_far();
   const gpuwire::Context context = open({{"GPUWIRE_PATH", "pinned"}});
+  // Until the receiver's ring is connected, the MPI carries its control messages.
+  const auto receiver_sends_on_the_rail = [&] {
+    const size_t before = hca().sends;
+    move(context, 100 * KiB);
+    return sum_over_ranks(rank() == 1 && hca().sends > before ? 1 : 0) > 0;
+  };
   move(context, 100 * KiB);
-  barrier();
+  while (!receiver_sends_on_the_rail()) {
+  }
   hca().ports_cut_off = 1;
   EXPECT_EQ(send(context, 100 * KiB), took("pinned/verbs", {false, true}));
 }
