@@ -67,6 +67,10 @@ GW_DEVICE const Item& item_of(const Batch<Item, Capacity>& batch, unsigned block
   return batch.items[low];
 }
 
+GW_DEVICE uintptr_t skew_of(const std::byte* to, const std::byte* from) {
+  return reinterpret_cast<uintptr_t>(to) ^ reinterpret_cast<uintptr_t>(from);
+}
+
 /// Both addresses must be equally far from a multiple of the unit.
 template <class Unit, unsigned kDepth>
 GW_DEVICE void copy_as(std::byte* to, const std::byte* from, unsigned size, Thread thread) {
@@ -101,7 +105,7 @@ GW_DEVICE void work(const Segment& segment, Thread thread) {
   const auto size = static_cast<unsigned>(left < kOwnTile ? left : kOwnTile);
   std::byte* to = segment.to + offset;
   const std::byte* from = segment.from + offset;
-  const uintptr_t skew = reinterpret_cast<uintptr_t>(to) ^ reinterpret_cast<uintptr_t>(from);
+  const uintptr_t skew = skew_of(to, from);
   if (skew % 16 == 0) {
     copy_as<Wide, kDepth>(to, from, size, thread);
   } else if (skew % 8 == 0) {

@@ -67,21 +67,10 @@ class Leader {
 
   /// Leaves the kind at `none` if the kernel must end.
   GW_DEVICE void fetch(Order& order) {
-    // The same read for all lanes, which the polls of the ring then hide.
-    const uint32_t helpers =
-        GpuWord{op_.state->helpers[op_.launch % 2]}.load(cuda::memory_order_relaxed);
     const bool found = looks_left_ > 0 && (take_first(order) || poll(order));
     __syncwarp();
-    if (threadIdx.x == 0) {
-      if (found) order.blocks = static_cast<uint8_t>(min(1 + helpers, uint32_t{order.blocks}));
-      if (!found) order.kind = Order::none;
-    }
-    __syncwarp();
-    if (!found || order.blocks == 1) return;
-    __threadfence();
-    for (unsigned i = threadIdx.x; i < words_of(order.kind); i += kWarp)
-      store(op_.state->shared.words[i],
-            uint64_t{number_} << 32 | reinterpret_cast<uint32_t*>(&order)[i]);
+    if (!found && threadIdx.x == 0) order.kind = Order::none;
+    if (found && order.blocks > 1) share(order);
   }
 
   /// After this block's share.
@@ -115,6 +104,21 @@ class Leader {
  private:
   static constexpr unsigned kStaying = UINT32_MAX;
 
+  GW_DEVICE void share(Order& order) {
+    __syncwarp();
+    if (threadIdx.x == 0) {
+      if (1 + helpers_ < order.blocks)
+        helpers_ = GpuWord{op_.state->helpers[op_.launch % 2]}.load(cuda::memory_order_relaxed);
+      order.blocks = static_cast<uint8_t>(min(1 + helpers_, uint32_t{order.blocks}));
+    }
+    __syncwarp();
+    if (order.blocks == 1) return;
+    __threadfence();
+    for (unsigned i = threadIdx.x; i < words_of(order.kind); i += kWarp)
+      store(op_.state->shared.words[i],
+            uint64_t{number_} << 32 | reinterpret_cast<uint32_t*>(&order)[i]);
+  }
+
   GW_DEVICE bool take_first(Order& order) const {
     if (number_ != op_.first_number) return false;
     if (2 * threadIdx.x < kOrderWords)
@@ -145,6 +149,7 @@ class Leader {
   uint32_t number_;
   uint64_t end_;
   uint64_t heartbeat_ = 0;
+  uint32_t helpers_ = 0;  ///< At least so many have started.
   unsigned looks_left_ = kStaying;
 };
 
@@ -185,8 +190,26 @@ class Helper {
   uint64_t seen_ = UINT64_MAX;
 };
 
+__shared__ Order current_order;
+
+/// It is a call, because inline it would push the state of the polls out of the registers.
+__device__ __noinline__ void work_on_any(unsigned place) {
+  work(current_order, {place, threadIdx.x, kThreads});
+}
+
+/// A lone warp issues an instruction every few cycles, so the usual order gets the shortest way.
+GW_DEVICE void work_on_current(unsigned place) {
+  const Segment segment = current_order.segment;
+  if (current_order.kind == Order::copy && current_order.tiles == 1 &&
+      skew_of(segment.to, segment.from) % sizeof(Wide) == 0) {
+    copy_as<Wide, kOrderDepth>(segment.to, segment.from, segment.size, {0, threadIdx.x, kThreads});
+  } else {
+    work_on_any(place);
+  }
+}
+
 GW_DEVICE void run(const Resident& op) {
-  __shared__ Order order;
+  Order& order = current_order;
   __shared__ unsigned place;
   const bool first_warp = threadIdx.x < kWarp;
   Leader leader{op};
@@ -196,7 +219,7 @@ GW_DEVICE void run(const Resident& op) {
     if (first_warp) blockIdx.x == 0 ? leader.fetch(order) : helper.fetch(order);
     __syncthreads();
     if (order.kind == Order::none) break;
-    work(order, {place, threadIdx.x, kThreads});
+    work_on_current(place);
     __syncthreads();
     if (first_warp) blockIdx.x == 0 ? leader.finish(order) : helper.finish();
   }
