@@ -29,6 +29,20 @@ kernel::Order order_for(kernel::Order::Kind kind, bool leaves_gpu, size_t tiles)
   return {kind, leaves_gpu, false, 0, static_cast<uint32_t>(std::max<size_t>(tiles, 1)), {}};
 }
 
+kernel::Order order_for(const Copy& copy) {
+  const auto size = static_cast<uint32_t>(copy.size);
+  if (copy.direction == Direction::from_host && size <= sizeof(kernel::InlineCopy::bytes)) {
+    kernel::Order order = order_for(kernel::Order::inline_copy, true, 1);
+    order.inlined = {copy.to, size, {}};
+    std::copy_n(copy.from, size, order.inlined.bytes);
+    return order;
+  }
+  kernel::Order order = order_for(kernel::Order::copy, copy.direction != Direction::within,
+                                  divide_up(size, kernel::kOrderTile));
+  order.segment = {copy.to, copy.from, size, 0};
+  return order;
+}
+
 constexpr auto kWaitForCompany = std::chrono::microseconds{3};
 
 std::atomic<uint64_t> last_serial{0};
@@ -135,12 +149,9 @@ Event Copier::copy(const Copy& copy) {
                        : copy.direction == Direction::within ? kBatchLimitWithin
                                                              : kBatchLimitToPeer;
   if (copy.size <= limit && copy.direction != Direction::foreign && has_kernels_) {
-    kernel::Order order = order_for(kernel::Order::copy, copy.direction != Direction::within,
-                                    divide_up(copy.size, kernel::kOrderTile));
-    order.segment = {copy.to, copy.from, static_cast<uint32_t>(copy.size), 0};
-    if (const auto event = try_resident(order, copy.size)) return *event;
-    const Event event =
-        add(plain_, order.segment, divide_up(copy.size, kernel::kTile), copy.direction);
+    if (const auto event = try_resident(order_for(copy), copy.size)) return *event;
+    const kernel::Segment segment{copy.to, copy.from, static_cast<uint32_t>(copy.size), 0};
+    const Event event = add(plain_, segment, divide_up(copy.size, kernel::kTile), copy.direction);
     latest_plain_ = copy;
     return event;
   }

@@ -63,6 +63,7 @@ class RunningResident {
     if (order.kind == Order::copy) translate(order.segment, context);
     if (order.kind == Order::strided) translate(order.strided_segment, context);
     if (order.kind == Order::reduction) translate(order.reduce, context);
+    if (order.kind == Order::inline_copy) translate(order.inlined.to, order.inlined.size, context);
     for (unsigned block = order.blocks; block-- > 0;) work(order, {block, 0, 1});
   }
 

@@ -24,8 +24,15 @@ inline constexpr size_t kOrderTile = kTile / kUnroll * kOrderDepth;
 inline constexpr uint64_t kIdleNanoseconds = 7'000;
 inline constexpr uint64_t kLifeNanoseconds = 1'000'000;
 
+/// A few bytes from the host, which come with their order and so save a read over PCIe.
+struct InlineCopy {
+  std::byte* to;
+  uint32_t size;
+  std::byte bytes[128];
+};
+
 struct Order {
-  enum Kind : uint8_t { none, copy, strided, reduction };
+  enum Kind : uint8_t { none, copy, strided, reduction, inline_copy };
 
   Kind kind;
   bool leaves_gpu;
@@ -36,6 +43,7 @@ struct Order {
     Segment segment;
     StridedSegment strided_segment;
     Reduce reduce;
+    InlineCopy inlined;
   };
 };
 
@@ -46,6 +54,8 @@ struct alignas(128) OrderSlot {
   uint64_t words[kOrderWords];
 };
 static_assert(kOrderWords % 2 == 0 && kOrderWords / 2 < 32, "one warp reads a slot and a signal");
+
+static_assert(sizeof(InlineCopy) <= sizeof(Reduce));
 
 GW_DEVICE unsigned words_of(Order::Kind kind) {
   const size_t size = kind == Order::copy      ? sizeof(Segment)
@@ -86,6 +96,11 @@ struct Resident {
 
 GW_DEVICE void work(const Order& order, Thread thread) {
   if (order.kind == Order::reduction) return work(order.reduce, thread, order.blocks);
+  if (order.kind == Order::inline_copy) {
+    for (unsigned i = thread.index; i < order.inlined.size; i += thread.count)
+      order.inlined.to[i] = order.inlined.bytes[i];
+    return;
+  }
   for (unsigned tile = thread.block; tile < order.tiles; tile += order.blocks) {
     if (order.kind == Order::copy) {
       work<kOrderDepth>(order.segment, {tile, thread.index, thread.count});
