@@ -141,6 +141,14 @@ std::optional<Event> Copier::try_resident(const kernel::Order& order, size_t siz
   return Event{&streams_[kResident].timeline, streams_[kResident].issued};
 }
 
+void Copier::expect_copy(size_t size) {
+  if (!has_resident_kernel() || size > kLargestOrder) return;
+  const std::lock_guard lock{mutex_};
+  if (error_ || !life_.alive()) return;
+  note_failure(
+      error_of([&] { resident_->on_wait(resident_use_.load(std::memory_order_relaxed)); }));
+}
+
 Event Copier::copy(const Copy& copy) {
   const std::lock_guard lock{mutex_};
   throw_if_failed();

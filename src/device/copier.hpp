@@ -25,6 +25,10 @@ class Copier {
   /// The workspace is GPU memory, which must outlive this.
   CUmodule load_kernels(std::byte* workspace);
   void use_resident_kernel(ResidentUse use) { resident_use_.store(use, std::memory_order_relaxed); }
+  bool has_resident_kernel() const {
+    return resident_ && resident_use_.load(std::memory_order_relaxed) != ResidentUse::never;
+  }
+  void expect_copy(size_t size);
   Event copy(const Copy& copy);
   Event reduce(kernel::Reduce reduce);
   void submit(Clock::time_point now, size_t expected);

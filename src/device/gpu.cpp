@@ -101,6 +101,8 @@ class CudaGpu final : public Gpu {
   Event reduce(const kernel::Reduce& reduce) override { return copier_->reduce(reduce); }
   void submit(Clock::time_point now, size_t expected) override { copier_->submit(now, expected); }
 
+  bool has_resident_kernel() const override { return copier_->has_resident_kernel(); }
+  void expect_copy(size_t size) override { copier_->expect_copy(size); }
   void restrict_resident_kernel(const void* worker, std::optional<ResidentUse> use) override {
     const std::lock_guard lock{resident_mutex_};
     if (use) resident_uses_[worker] = *use;

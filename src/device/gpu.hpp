@@ -114,6 +114,10 @@ class Gpu {
   /// The least use that any worker allows holds, and none if no worker has said. Empty withdraws
   /// it.
   virtual void restrict_resident_kernel(const void* worker, std::optional<ResidentUse> use) = 0;
+  /// True if small copies may need no launch.
+  virtual bool has_resident_kernel() const = 0;
+  /// A receive of up to `size` bytes begins to wait, which a launch would not hold up.
+  virtual void expect_copy(size_t size) = 0;
 
   /// Starts at once.
   virtual Event reduce(const kernel::Reduce& reduce) = 0;

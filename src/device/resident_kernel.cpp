@@ -38,6 +38,14 @@ bool ResidentKernel::try_order(kernel::Order order, ResidentUse use) {
   return true;
 }
 
+void ResidentKernel::on_wait(ResidentUse use) {
+  const bool pays = predictor_.on_wait(Clock::now()) || use == ResidentUse::always;
+  awake_.store(true, std::memory_order_relaxed);
+  if (!pays || is_running()) return;
+  launch({});  // Earlier launches serve all the orders so far, so it never takes this one.
+  dismissed_ = false;
+}
+
 void ResidentKernel::launch(const kernel::Order& first) {
   kernel::Resident op{parts_.ring, parts_.state,  reinterpret_cast<uint32_t*>(&parts_.flag),
                       ++launches_, parts_.issued, first};
@@ -52,7 +60,7 @@ void ResidentKernel::launch(const kernel::Order& first) {
 void ResidentKernel::on_poll(Clock::time_point now) {
   constexpr std::chrono::microseconds kHeartbeatPeriod{2};
   predictor_.on_poll(now);
-  if (!predictor_.is_in_run(now)) return awake_.store(false, std::memory_order_relaxed);
+  if (!predictor_.expects_copy(now)) return awake_.store(false, std::memory_order_relaxed);
   if (dismissed_ || now - last_heartbeat_ < kHeartbeatPeriod) return;
   last_heartbeat_ = now;
   std::atomic_ref{parts_.ring->heartbeat.value}.store(now.time_since_epoch().count(),

@@ -26,6 +26,8 @@ class ResidentKernel {
 
   /// False if the caller should launch a kernel of its own. Otherwise the flag will reach `issued`.
   bool try_order(kernel::Order order, ResidentUse use);
+  /// Starts the kernel ahead of an order, if that is likely to pay.
+  void on_wait(ResidentUse use);
   /// For each poll while is_awake().
   void on_poll(Clock::time_point now);
   void on_burst() { predictor_.on_burst(); }

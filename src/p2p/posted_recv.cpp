@@ -139,8 +139,18 @@ void PostedRecv::withdraw(const Error& why) {
 
 std::string PostedRecv::description() const { return unmatched_text(from_, buffer_.range.size); }
 
+/// The copies of a burst are better served by one launch.
+void PostedRecv::on_wait() {
+  if (!std::exchange(has_waited_, true) && buffer_.gpu != nullptr &&
+      matcher_.expected_copies() == 0 && !worker().in_host_function())
+    buffer_.gpu->expect_copy(buffer_.range.size);
+}
+
 bool PostedRecv::try_finish() {
-  if (in_mpi() && !matcher_.posted_.test(*this)) return false;
+  if (in_mpi() && !matcher_.posted_.test(*this)) {
+    on_wait();
+    return false;
+  }
   if (!recv_) return true;
   if (!recv_->done()) return false;
   outcome_ = recv_->outcome();

@@ -41,6 +41,7 @@ class PostedRecv final : public Request, public MpiOperation {
   int land(const Receiver& receive);
   std::byte* bounce();
   void track(MPI_Request request);
+  void on_wait();
   void on_complete(const MPI_Status& status, int code) override;
   void on_arrival(const MPI_Status& status, int code);
   void on_message(size_t size);
@@ -52,6 +53,7 @@ class PostedRecv final : public Request, public MpiOperation {
   Address from_{MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_NULL};
   bool cancelling_ = false;
   bool staged_ = false;
+  bool has_waited_ = false;
   size_t bounce_size_ = 0;
   /// In place: what an envelope would overwrite. Otherwise: the bounce buffer of a short receive.
   std::array<std::byte, 64> head_;
