@@ -214,6 +214,10 @@ void Worker::submit() noexcept {
   }
 }
 
+void Worker::keep_resident_kernel() {
+  if (uses_cuda && !in_host_function()) runtime->gpus.submit(Clock::now(), 1);
+}
+
 /// A kernel that stays would keep the ranks of a time-sliced GPU waiting. And where the GPU does
 /// not order an HCA's writes, only a launch is sure to see those in our own buffers. Those of
 /// gdrcopy are flushed, if the GPU can do that.

@@ -98,6 +98,8 @@ class Worker {
   void poll(Clock::time_point now, bool waiting = false) noexcept;
   /// Starts all that has been held back to go together.
   void submit() noexcept;
+  /// For long work within one poll, which the resident kernel would take for the program's.
+  void keep_resident_kernel();
   /// Only runs the handlers of the messages that have come.
   void receive_ams();
   Clock::time_point last_poll() const { return last_poll_; }

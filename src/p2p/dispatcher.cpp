@@ -65,7 +65,7 @@ void Dispatcher::on_payload(AmMessage& message) {
     std::memcpy(payload.copy.data() + before, part.data(), part.size());
     payload.bytes = {payload.copy.data(), before + part.size()};
   }
-  if (payload.bytes.size() < header.size) return;
+  if (payload.bytes.size() < header.size) return worker_.keep_resident_kernel();
   payload.credit = header.credit;
   incoming.whole = true;
   if (incoming.recv != nullptr) return incoming.recv->on_payload(std::move(payload));
