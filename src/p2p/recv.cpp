@@ -97,14 +97,13 @@ void Recv::answer() {
   }
 }
 
-/// For a small message, a payload is quicker than any route with a second copy. False if the
-/// payload will come.
+/// For a small message. False if its payload will come.
 bool Recv::claim(bool reads) {
-  const auto takes_one_copy = [&] {
+  const auto has_better_route = [&] {
     const Route route = choose_route(from_, own_.side, peer()->link(), worker().settings);
-    return total_ > 0 && !route.fallback && route.at_receiver == Staging::none;
+    return dispatcher_.selector().beats_payload(route, buffer_.gpu, total_);
   };
-  if (envelope_.address != 0 && (reads || takes_one_copy()))
+  if (envelope_.address != 0 && (reads || has_better_route()))
     return worker().transports.node.raise(peer()->rank(), index_of(envelope_.send), envelope_.send);
   worker().am().post(peer()->rank(), kEagerRequestAm, envelope_.send);
   return false;

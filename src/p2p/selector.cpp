@@ -127,6 +127,18 @@ bool Selector::may_send_zcopy(const Buffer& buffer, const Peer& peer) {
          reach_of(*network.domain(), buffer.gpu, name_of(worker_.transports.network_id())).works;
 }
 
+/// Two launches take longer than two copies by the engines, and a small send must not wait for a
+/// slab to have room.
+bool Selector::beats_payload(const Route& route, Gpu* gpu, size_t size) {
+  if (size == 0 || route.fallback) return false;
+  if (route.at_receiver != Staging::gpu) return route.at_receiver == Staging::none;
+  if (lacks_gpu_slab_ || !gpu->has_resident_kernel()) return false;
+  Lease trial;
+  lacks_gpu_slab_ =
+      error_of([&] { trial = worker_.try_lease(PoolUse::gpu_recv, gpu, size); }).has_value();
+  return static_cast<bool>(trial);
+}
+
 MemRef Selector::map_for_cpu(const Buffer& buffer) {
   if (gdrcopy_ == nullptr) gdrcopy_ = &worker_.runtime->domains.open<Gdrcopy>("gdrcopy");
   MemRef ref;
@@ -179,8 +191,9 @@ Route Selector::predict(const Buffer& buffer, Peer& peer, gpuwire_memory peer_ki
   Side to{peer_kind};
   if (from.obstacle == Reason::no_gpudirect && to.on_gpu()) to.obstacle = from.obstacle;
   const Route route = choose_route(from, to, peer.link(), settings);
-  return small && (route.fallback || (direct && route.at_receiver != Staging::none)) ? Route{}
-                                                                                     : route;
+  const bool as_payload =
+      direct ? !beats_payload(route, buffer.gpu, buffer.range.size) : route.fallback;
+  return small && as_payload ? Route{} : route;
 }
 
 void Selector::warm_up(const Buffer& buffer) {

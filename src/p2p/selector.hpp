@@ -32,6 +32,9 @@ class Selector {
   /// True if the network card would read a small message to this peer from GPU memory, once the
   /// two are connected.
   bool may_send_zcopy(const Buffer& buffer, const Peer& peer);
+  /// True if a small message had better take this route than go as a payload, through the host.
+  /// `gpu` is the receiver's.
+  bool beats_payload(const Route& route, Gpu* gpu, size_t size);
   /// Empty unless the CPU can write into the buffer through gdrcopy().
   MemRef map_for_cpu(const Buffer& buffer);
   const Gdrcopy& gdrcopy() const { return *gdrcopy_; }
@@ -68,6 +71,7 @@ class Selector {
   Worker& worker_;
   Gdrcopy* gdrcopy_ = nullptr;
   std::vector<Reach> reaches_;
+  bool lacks_gpu_slab_ = false;
 };
 
 }  // namespace gw
