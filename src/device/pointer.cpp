@@ -144,7 +144,9 @@ Allocation find(Range buffer, bool with_pinned) {
   if (type == 0 || (!counts_as_gpu(type, managed) && (managed != 0 || !with_pinned))) return {};
 
   Allocation& known = recent_allocation(id);
-  if (known.id == id && known.kind == GPUWIRE_MEMORY_DEVICE && known.range.covers(buffer))
+  // The mappings behind VMM memory may change while the first one stays.
+  if (known.id == id && on_gpu(known.kind) && known.kind != GPUWIRE_MEMORY_VMM &&
+      known.range.covers(buffer))
     return known;
   known = look_up(buffer);
   if (known.kind != GPUWIRE_MEMORY_PAGEABLE && !known.range.covers(buffer)) {
