@@ -8,6 +8,9 @@ target_link_libraries(dual_tests PRIVATE gpuwire::mpi test_support)
 gpuwire_suite(dual_in_node dual_tests NEEDS_GPU RANKS 2 FILTER "*/Overlap.*:*/Credits.BoundWhat*")
 gpuwire_suite(dual_over_mpi dual_tests EMULATED RANKS 2 FILTER "*/CountsWithoutGpuDirect.*:*/Credits.Bound*"
   ENV GPUWIRE_ALL_REMOTE=1 GPUWIRE_TRANSPORT=mpi TEST_ROUTE_BETWEEN_NODES=pinned/mpi)
+gpuwire_suite(dual_gdrcopy_in_node dual_tests GDRCOPY EMULATED RANKS 2 FILTER "*/CountsWithGdrcopy.*")
+gpuwire_suite(dual_gdrcopy_over_mpi dual_tests GDRCOPY EMULATED RANKS 2 FILTER "*/CountsWithGdrcopy.*"
+  ENV GPUWIRE_ALL_REMOTE=1 GPUWIRE_TRANSPORT=mpi TEST_ROUTE_BETWEEN_NODES=pinned/mpi)
 if(GPUWIRE_HAVE_CUDA)
   target_sources(dual_tests PRIVATE dual/stream_count_test.cpp)
 endif()
@@ -89,7 +92,7 @@ gpuwire_suite(dual_over_verbs dual_tests ${over_verbs} RANKS 2
   FILTER "*/Overlap.*:*/Credits.*:*/Sharing.*-*Plain*")
 gpuwire_suite(dual_many_ranks dual_tests ${over_verbs} EMULATED RANKS 64 FILTER "*/ManyRanks.*")
 
-foreach(fault CannotOpen CannotPin CanPinNoMore LosesWrites)
+foreach(fault CannotOpen CannotPin CanPinNoMore LosesWrites LosesReads)
   gpuwire_suite(dual_gdrcopy_${fault} dual_tests ${over_verbs} GDRCOPY EMULATED RANKS 2
     FILTER "*/PassedOver.GdrcopyThat${fault}/*")
 endforeach()

@@ -42,7 +42,8 @@ class Counts : public DualTest {
 #ifdef __SANITIZE_ADDRESS__
     all.erase("allocations");  // The pools then keep nothing, so that a use after free shows.
 #endif
-    if (gdrcopy_ != nullptr) all["gdrcopy writes"] = gdrcopy_->writes;
+    if (gdrcopy_ != nullptr)
+      all.insert({{"gdrcopy writes", gdrcopy_->writes}, {"gdrcopy reads", gdrcopy_->reads}});
     return all;
   }
 
@@ -246,6 +247,39 @@ TEST_P(CountsWithoutGpuDirect, ASmallMessageIsOneCopyAtEachEndAndOneMpiMessage) 
     }
     expect_cost(block, at_sender, at_receiver, ignored);
   }
+}
+
+using CountsWithGdrcopy = Counts;
+INSTANTIATE_FOR_BOTH_APIS(CountsWithGdrcopy);
+
+TEST_P(CountsWithGdrcopy, ATinyMessageNeedsNoCudaCopy) {
+  for (const size_t size : {size_t{1}, size_t{8}, 1 * KiB}) {
+    Block block{kDevice, size, 3};
+    ASSERT_TRUE(messenger_.warm_up(block, "eager"));
+    expect_cost(block,
+                {{"eager", 1}, {"gdrcopy reads", 1}, {"MPI messages", 1}, {"staged_bytes", size}},
+                {{"eager", 1}, {"gdrcopy writes", 1}});
+  }
+}
+
+TEST_P(CountsWithGdrcopy, TheCpuReadsNeitherALongerMessageNorAWholeBurst) {
+  Block tiny{kDevice, 8};
+  ASSERT_TRUE(messenger_.warm_up(tiny, "eager"));
+  Block longer{kDevice, 1 * KiB + 1};
+  EXPECT_EQ(cost_of_message(longer, true)["gdrcopy reads"], 0);
+
+  const uint64_t seed = next_seed();
+  longer.fill(seed + rank());
+  Cost cost = cost_of([&] {
+    std::vector<Messenger::Pending> burst;
+    for (size_t at = 0; at < longer.size(); at += 205) {
+      const Range part = longer.range().part(at, 205);
+      burst.push_back(rank() == 0 ? messenger_.isend(part, 1) : messenger_.irecv(part, 0));
+    }
+    for (Messenger::Pending& pending : burst) messenger_.wait(pending);
+  });
+  EXPECT_EQ(cost["gdrcopy reads"], rank() == 0 ? 1 : 0);
+  EXPECT_TRUE(longer.holds(seed));
 }
 
 using CountsOverUcx = Counts;

@@ -117,6 +117,12 @@ TEST_P(PassedOver, GdrcopyThatLosesWrites) {
   expect_loopback("gdrcopy is passed over: its self-test failed: wrong bytes came into GPU memory");
 }
 
+TEST_P(PassedOver, GdrcopyThatLosesReads) {
+  gdrcopy().lose_reads = rank() == 1;
+  expect_loopback(
+      "gdrcopy is passed over: its self-test failed: wrong bytes came out of GPU memory");
+}
+
 TEST_P(PassedOver, LoopbackThatIsRefusedInTheSelfTest) {
   hca_.refuse_loopback = rank() == 1;
   expect_reason("the HCA refuses loopback", [&] {

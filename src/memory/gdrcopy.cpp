@@ -1,5 +1,6 @@
 #include "memory/gdrcopy.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <random>
 
@@ -36,6 +37,7 @@ struct Gdrcopy::Library {
     library.bind(map, "gdr_map");
     library.bind(unmap, "gdr_unmap");
     library.bind(copy_to, "gdr_copy_to_mapping");
+    library.bind(copy_from, "gdr_copy_from_mapping");
     driver = {open(), [this](void* d) { warn_unless_done(close(d), "gdr_close"); }};
     if (!driver) throw Error{GPUWIRE_ERR_UNSUPPORTED, "gdr_open failed. Run 'modprobe gdrdrv'"};
   }
@@ -47,6 +49,7 @@ struct Gdrcopy::Library {
   int (*map)(void*, Pinning, void**, size_t) = nullptr;
   int (*unmap)(void*, Pinning, void*, size_t) = nullptr;
   int (*copy_to)(Pinning, void*, const void*, size_t) = nullptr;
+  int (*copy_from)(Pinning, void*, const void*, size_t) = nullptr;
   std::unique_ptr<void, std::function<void(void*)>> driver;
   std::mutex mutex;  ///< gdrcopy keeps a list of its mappings, without a lock.
 };
@@ -103,7 +106,7 @@ std::string Gdrcopy::gpu_obstacle(Gpu* gpu) {
   return tested_[gpu];
 }
 
-/// The CPU writes a pattern, and CUDA reads it back.
+/// The CPU writes a pattern that CUDA reads back, and then the other way round.
 void Gdrcopy::test(Gpu& gpu) {
   constexpr size_t kSize = 4 * KiB;
   ReleaseQueue& releases = gpu.releases();
@@ -112,7 +115,8 @@ void Gdrcopy::test(Gpu& gpu) {
   const Owned pinning = releases.deferred(gpu.pin({host.get(), 2 * kSize}), 2 * kSize);
   const std::span pattern{host.get(), kSize};
   std::minstd_rand random{std::random_device{}()};
-  for (std::byte& byte : pattern) byte = static_cast<std::byte>(random());
+  const auto draw = [&] { return static_cast<std::byte>(random()); };
+  std::ranges::generate(pattern, draw);
 
   std::byte* target = pointer_to(round_up(address_of(device.get()), kGpuPage) + 3);
   const auto handle = register_range({{target, kSize}, GPUWIRE_MEMORY_DEVICE, &gpu});
@@ -120,6 +124,12 @@ void Gdrcopy::test(Gpu& gpu) {
   await(gpu, gpu.copy({host.get() + kSize, target, kSize, Direction::to_host}));
   if (std::memcmp(host.get(), host.get() + kSize, kSize) != 0)
     throw Error{GPUWIRE_ERR_UNSUPPORTED, "wrong bytes came into GPU memory"};
+
+  std::ranges::generate(pattern, draw);
+  await(gpu, gpu.copy({target, host.get(), kSize, Direction::from_host}));
+  read(*handle, target, {host.get() + kSize, kSize});
+  if (std::memcmp(host.get(), host.get() + kSize, kSize) != 0)
+    throw Error{GPUWIRE_ERR_UNSUPPORTED, "wrong bytes came out of GPU memory"};
 }
 
 std::unique_ptr<MemHandle> Gdrcopy::register_range(const MemParams& params) {
@@ -134,6 +144,12 @@ void Gdrcopy::write(const MemHandle& handle, std::byte* to,
   const auto& mapping = static_cast<const Mapping&>(handle);
   check_gdr(library_->copy_to(mapping.pinning, mapping.on_cpu(to), bytes.data(), bytes.size()),
             "gdr_copy_to_mapping");
+}
+
+void Gdrcopy::read(const MemHandle& handle, std::byte* from, Range into) const {
+  const auto& mapping = static_cast<const Mapping&>(handle);
+  check_gdr(library_->copy_from(mapping.pinning, into.data, mapping.on_cpu(from), into.size),
+            "gdr_copy_from_mapping");
 }
 
 }  // namespace gw

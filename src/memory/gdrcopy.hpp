@@ -7,6 +7,9 @@ namespace gw {
 /// GPU memory mapped into the CPU by gdrcopy, which is loaded at run time.
 class Gdrcopy final : public MemoryDomain {
  public:
+  /// By gdrcopy's published figures, this takes less than 3 us.
+  static constexpr size_t kLargestRead = 1 * KiB;
+
   Gdrcopy();
   ~Gdrcopy() override;
 
@@ -19,6 +22,8 @@ class Gdrcopy final : public MemoryDomain {
   std::unique_ptr<MemHandle> register_range(const MemParams& params) override;
   /// `handle` must be of this domain, and cover the target.
   void write(const MemHandle& handle, std::byte* to, std::span<const std::byte> bytes) const;
+  /// Likewise. Each read is a trip over PCIe, so this is slow beyond kLargestRead.
+  void read(const MemHandle& handle, std::byte* from, Range into) const;
 
  private:
   struct Pinning;

@@ -10,12 +10,20 @@ std::optional<PoolUse> host_pool_for(const Buffer& buffer) {
 
 }  // namespace
 
+Event SmallSend::fill_lease() {
+  const size_t size = buffer_.range.size;
+  if (mapping_.get() == nullptr) return stage(lease_, 0, size);
+  selector_.gdrcopy().read(*mapping_.get(), buffer_.range.data, {lease_.data(), size});
+  worker().counters.staged_bytes += size;
+  return {};
+}
+
 Step SmallSend::advance(Clock::time_point now) {
   if (!sent_) {
     if (pool_ && !staged_ && !transfer_.failed()) {
       if (!lease_) lease_ = transfer_.lease(*pool_, buffer_.gpu, buffer_.range.size);
       if (!lease_) return Step::sleep;
-      staged_ = stage(lease_, 0, buffer_.range.size);
+      staged_ = fill_lease();
     }
     if (staged_) {
       const Event event = std::exchange(*staged_, {});  // If it throws, it is over.
@@ -28,6 +36,7 @@ Step SmallSend::advance(Clock::time_point now) {
   }
   if (completion_.will_wake()) return Step::sleep;
   lease_ = {};
+  mapping_ = {};
   if (!transfer_.failed()) completion_.done();
   return Step::done;
 }

@@ -11,6 +11,8 @@ class SmallSend : public Protocol {
   Step advance(Clock::time_point now) final;
   const char* state_name() const final;
   bool sent() const { return sent_; }
+  /// If `mapping` is not empty, the CPU fills the lease through it.
+  void read_through(MemRef mapping) { mapping_ = std::move(mapping); }
 
  protected:
   /// Without a `pool`, the bytes go from where they are.
@@ -26,7 +28,10 @@ class SmallSend : public Protocol {
   Lease lease_;
 
  private:
+  Event fill_lease();
+
   std::optional<PoolUse> pool_;
+  MemRef mapping_;
   std::optional<Event> staged_;
   bool sent_ = false;
 };

@@ -151,6 +151,13 @@ MemRef Selector::map_for_cpu(const Buffer& buffer) {
   return ref;
 }
 
+MemRef Selector::map_source_for_cpu(const Buffer& buffer) {
+  const bool suits = buffer.gpu != nullptr && buffer.range.size > 0 &&
+                     buffer.range.size <= Gdrcopy::kLargestRead &&
+                     worker_.settings.path != GPUWIRE_PATH_IPC;
+  return suits ? map_for_cpu(buffer) : MemRef{};
+}
+
 MemHandle& Selector::handle_of(const Lease& lease, TransportId transport) {
   MemoryDomain& domain = *worker_.transports[transport].domain();
   try {
@@ -185,7 +192,9 @@ Route Selector::predict(const Buffer& buffer, Peer& peer, gpuwire_memory peer_ki
   const Settings& settings = worker_.settings;
   const bool small = buffer.range.size <= settings.eager_limit;
   const bool direct = takes_ipc(side_of(buffer, peer), peer.link(), settings);
-  if (small && !direct && !may_send_zcopy(buffer, peer)) return {};
+  if (small &&
+      (direct ? map_source_for_cpu(buffer).get() != nullptr : !may_send_zcopy(buffer, peer)))
+    return {};
 
   const Side from = prepare_send(buffer, peer).side;
   Side to{peer_kind};

@@ -37,6 +37,8 @@ class Selector {
   bool beats_payload(const Route& route, Gpu* gpu, size_t size);
   /// Empty unless the CPU can write into the buffer through gdrcopy().
   MemRef map_for_cpu(const Buffer& buffer);
+  /// The same for the source of a message that the CPU reads sooner than CUDA would copy it.
+  MemRef map_source_for_cpu(const Buffer& buffer);
   const Gdrcopy& gdrcopy() const { return *gdrcopy_; }
   /// If the domain cannot register the lease's slab, makes room in the cache and tries again.
   MemHandle& handle_of(const Lease& lease, TransportId transport);

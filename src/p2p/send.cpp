@@ -11,11 +11,11 @@ Send::Send(Selector& selector, Worker& worker, const Buffer& buffer, Peer& peer,
       buffer_{buffer} {
   const size_t size = outcome_.size = buffer.range.size;
   const bool small = !options.synchronous && size <= worker.settings.eager_limit;
-  // Within a node, one kernel that reads our buffer is quicker than a copy at each end.
+  // Within a node, one kernel that reads our buffer is quicker than a CUDA copy at each end.
   const bool direct =
       size > 0 && takes_ipc(Selector::side_of(buffer, peer), peer.link(), worker.settings) &&
       worker.transports.node.shares_with(peer.rank()) && index_of(id()) < NodeMemory::kWords;
-  if (!small || direct) {
+  if (!small || (direct && map_for_cpu(options).get() == nullptr)) {
     prepare_rendezvous(options, small);
   } else if (credits::cover(peer, size)) {
     start_eager(options);
@@ -32,6 +32,11 @@ Send::Send(Selector& selector, Worker& worker, const Buffer& buffer, Peer& peer,
   envelope_.obstacle = static_cast<unsigned>(side.obstacle) & 31U;
   envelope_.refused = side.refused & 31U;
   envelope_.readable = side.readable;
+}
+
+/// The messages of a burst are quicker by one kernel than by the CPU's reads.
+MemRef Send::map_for_cpu(const SendOptions& options) {
+  return options.may_wait ? selector_.map_source_for_cpu(buffer_) : MemRef{};
 }
 
 void Send::start_eager(const SendOptions& options) {
@@ -51,19 +56,19 @@ void Send::start_eager(const SendOptions& options) {
   }
 
   take_route({});
+  SmallSend* send = nullptr;
   if (options.plain != nullptr && credits::allow_plain(*peer()) &&
       size <= worker().map.mpi_eager_limit(peer()->rank())) {
     const bool ready = size == 0 || (buffer_.gpu == nullptr && !buffer_.layout);
     Lease copy;
     if (!ready && (options.may_wait || buffer_.gpu == nullptr))
       error_of([&] { copy = worker().try_lease(PoolUse::host_send, buffer_.gpu, size); });
-    if (ready || copy) {
-      protocol_ =
-          &protocols_.emplace<PlainSend>(context(), plain_ = *options.plain, std::move(copy));
-      return;
-    }
+    if (ready || copy)
+      send = &protocols_.emplace<PlainSend>(context(), plain_ = *options.plain, std::move(copy));
   }
-  protocol_ = &protocols_.emplace<BcopySend>(context(), make_header());
+  if (send == nullptr) send = &protocols_.emplace<BcopySend>(context(), make_header());
+  send->read_through(map_for_cpu(options));
+  protocol_ = send;
 }
 
 const PayloadHeader& Send::make_header() {

@@ -14,7 +14,7 @@ struct SendOptions {
   bool revocable = false;
   /// If it is set, a small message may go there as a plain MPI message.
   const Address* plain = nullptr;
-  /// The plain message may wait for a copy from the GPU.
+  /// It is no later part of a burst, so the call may wait for its copy from the GPU.
   bool may_wait = false;
 };
 
@@ -44,6 +44,7 @@ class Send final : public Transfer {
  private:
   Protocol::Context context() { return {*this, selector_, buffer_}; }
   void start_eager(const SendOptions& options);
+  MemRef map_for_cpu(const SendOptions& options);
   void prepare_rendezvous(const SendOptions& options, bool small);
   void send_payload();
   const PayloadHeader& make_header();

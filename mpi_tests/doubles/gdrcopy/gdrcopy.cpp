@@ -169,7 +169,9 @@ int gdr_copy_to_mapping(Handle handle, void* to, const void* from, size_t size) 
 int gdr_copy_from_mapping(Handle handle, void* to, const void* from, size_t size) {
   const std::lock_guard lock{pins().mutex};
   const Pin& pin = pin_of(handle);
-  pin.session->bus.read(gpu_address_of(pin, from, size), to, size);
+  const uint64_t address = gpu_address_of(pin, from, size);
+  if (!soft_gdrcopy_controls.lose_reads) pin.session->bus.read(address, to, size);
+  ++soft_gdrcopy_controls.reads;
   return 0;
 }
 
