@@ -36,7 +36,8 @@ add_library(gpuwire_objects OBJECT
   stream/halo.cpp stream/packet_inbox.cpp stream/peer_exchange.cpp stream/plan.cpp
   stream/proxy.cpp stream/proxy_connection.cpp stream/proxy_cpus.cpp stream/queue.cpp
   collective/agreement.cpp collective/algorithms.cpp collective/call.cpp collective/collective.cpp
-  collective/direct.cpp collective/direct_alltoall.cpp collective/executor.cpp collective/packed_type.cpp
+  collective/direct.cpp collective/direct_alltoall.cpp collective/direct_chunk.cpp
+  collective/executor.cpp collective/packed_type.cpp
   collective/reduce_op.cpp collective/reducer.cpp
   collective/schedule.cpp collective/scratch.cpp collective/stage.cpp
   collective/task.cpp collective/team.cpp collective/tree.cpp

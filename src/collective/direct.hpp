@@ -1,12 +1,14 @@
 #pragma once
 
+#include <variant>
+
 #include "collective/direct_alltoall.hpp"
+#include "collective/direct_chunk.hpp"
 
 namespace gw {
 
-/// The same chunks as a schedule has, for a few ranks of one node whose buffers CUDA can share.
-/// Each chunk's root maps those buffers, and one kernel reads every term and writes every result:
-/// there is one launch, no scratch, and no byte is touched twice. The bits are the same too.
+/// A collective among a few ranks of one node whose buffers CUDA can share. Each rank that has work
+/// maps the buffers that it needs, makes one launch without any scratch, and reports to the others.
 class DirectCollective {
  public:
   enum class Result : uint8_t { pending, done, refused };
@@ -18,40 +20,32 @@ class DirectCollective {
 
   /// False unless this rank's buffers can be shared.
   bool usable() const { return usable_; }
-  /// What must go with this rank's proposal to a rank; empty if that one has no chunk.
+  /// What must go with this rank's proposal to a rank; empty if that one has no work.
   std::optional<RemoteBuffers> buffers_for(int rank) const;
   /// Once all ranks have proposed it. After `refused`, the schedule can still run.
   Result advance(CallId id, const EarlyArrivals& arrivals);
-  /// The peers whose chunks are unfinished.
+  /// The peers whose work is unfinished.
   std::vector<int> awaited(const EarlyArrivals& arrivals) const;
   /// True if no kernel of this rank is running. Throws if the GPU has failed.
-  bool at_rest() const { return alltoall_ ? alltoall_->at_rest() : launched_.passed(); }
+  bool at_rest() const { return copies_->at_rest(); }
 
  private:
   enum class State : uint8_t { mapping, await_mapped, working, reported };
 
-  bool has_chunk(int rank) const { return all_work_ || rank == root_; }
-  bool export_areas();
-  kernel::Reduce map_chunk(const EarlyArrivals& arrivals) const;
-  void map(const EarlyArrivals& arrivals);
-  void launch();
-  void tell_all(CallId id, Report::Kind kind) const;
+  bool has_work(int rank) const { return all_work_ || rank == root_; }
+  void advance_own(CallId id, const EarlyArrivals& arrivals);
+  void tell_all(CallId id, Report::Kind kind, const Event& end = {}) const;
 
   Session& session_;
   const Team& team_;
-  const Task& task_;
-  CollectiveCall::Kind kind_;
   int root_;
-  bool in_place_;
-  size_t size_;
   bool all_work_;
+  bool starts_together_;  ///< A reduction may overwrite its terms, so none starts unless all can.
   bool usable_ = false;
   bool unmapped_ = false;
-  std::array<PreparedSide, 2> ends_;
   State state_ = State::mapping;
-  kernel::Reduce chunk_{};
-  Event launched_;
-  std::optional<DirectAlltoall> alltoall_;  ///< If set, it does the work, and there is no chunk.
+  std::variant<std::monostate, DirectChunk, DirectAlltoall> kinds_of_copies_;
+  DirectCopies* copies_ = nullptr;
 };
 
 }  // namespace gw

@@ -2,20 +2,19 @@
 
 namespace gw {
 
-DirectAlltoall::DirectAlltoall(Session& session, const Team& team, const Task& task)
-    : session_{session}, team_{team}, task_{task} {
-  const auto actions = task.schedule.actions();
+bool DirectAlltoall::prepare() {
+  const auto actions = task_.schedule.actions();
   // It ends only with the reports of all ranks, so in a sparse call it would add waits.
   const auto with_others = std::ranges::count_if(
-      actions, [&](const auto& action) { return action.peer != team.rank(); });
-  usable_ = with_others == int64_t{2} * (team.size() - 1) &&
-            std::ranges::all_of(actions, [this](const auto& action) { return prepare(action); });
+      actions, [&](const auto& action) { return action.peer != team_.rank(); });
+  return with_others == int64_t{2} * (team_.size() - 1) &&
+         std::ranges::all_of(actions, [this](const auto& action) { return prepare_block(action); });
 }
 
-bool DirectAlltoall::prepare(const Schedule::Action& action) {
+bool DirectAlltoall::prepare_block(const Schedule::Action& action) {
   const Buffer block =
       task_.areas[static_cast<size_t>(action.place.area)].part(action.place.offset, action.size);
-  const Peer& peer = session_.worker.peer(team_.peer(action.peer));
+  const Peer& peer = peer_of(action.peer);
   const Side side = Selector::side_of(block, peer);
   if (block.kind() != GPUWIRE_MEMORY_DEVICE || block.layout ||
       !takes_ipc(side, peer.link(), session_.worker.settings))
@@ -23,24 +22,17 @@ bool DirectAlltoall::prepare(const Schedule::Action& action) {
   Pair& pair = pairs_[action.peer];
   const bool sends = action.kind == Schedule::Action::send;
   (sends ? pair.out : pair.in) = block.range;
-  if (!sends || peer.link().self) return true;
-  pair.exported.side = side;
-  const Route route =
-      session_.selector().prepare_receive(block, peer, Side{GPUWIRE_MEMORY_DEVICE}, pair.exported);
-  return route.transport == TransportId::ipc && route.at_receiver == Staging::none;
+  return !sends || peer.link().self || try_export(block, peer, pair.exported);
 }
 
-RemoteBuffer DirectAlltoall::block_for(int rank) const {
-  const Pair& pair = pairs_[rank];
-  Peer& peer = session_.worker.peer(team_.peer(rank));
-  return {pair.out.begin(), pair.out.size,
-          peer.export_key(TransportId::ipc, *pair.exported.ref.get()), task_.gpu->identity()};
+RemoteBuffers DirectAlltoall::buffers_for(int rank) const {
+  return {describe_for(rank, pairs_[rank].out, pairs_[rank].exported)};
 }
 
 void DirectAlltoall::map(const EarlyArrivals& arrivals) {
   for (int rank = 0; rank < team_.size(); ++rank) {
     Pair& pair = pairs_[rank];
-    Peer& peer = session_.worker.peer(team_.peer(rank));
+    Peer& peer = peer_of(rank);
     const RemoteBuffer sent =
         peer.link().self ? RemoteBuffer{pair.out.begin(), pair.out.size, 0, task_.gpu->identity()}
                          : arrivals.buffers.at(peer.rank()).front();
@@ -56,12 +48,13 @@ void DirectAlltoall::map(const EarlyArrivals& arrivals) {
   }
 }
 
-void DirectAlltoall::launch() {
+std::optional<Event> DirectAlltoall::launch() {
   // Each rank starts with another peer, so that they do not all read from one GPU.
   for (int i = 0; i < team_.size(); ++i) {
     Pair& pair = pairs_[(team_.rank() + i) % team_.size()];
     if (pair.in.size > 0) pair.copied = task_.gpu->copy(pair.copy);
   }
+  return std::nullopt;
 }
 
 bool DirectAlltoall::at_rest() const {

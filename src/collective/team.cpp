@@ -108,8 +108,13 @@ Teams::Teams(Session& session) : session_{session}, arrivals_{&session.worker.po
     const auto report = take<Report>(message.bytes);
     EarlyArrivals* arrivals = arrivals_for(report.call);
     if (arrivals == nullptr) return;
-    ++arrivals->reports[report.kind % arrivals->reports.size()];
-    if (report.kind != Report::mapped) arrivals->finished.push_back(message.peer);
+    if (report.kind == Report::mapped) {
+      ++arrivals->mapped;
+      return;
+    }
+    arrivals->any_refused |= report.kind != Report::done;
+    arrivals->last_reports.push_back(
+        {message.peer, session_.worker.transports.node.event_of(message.peer, report.end)});
   });
   am.listen(kEnvelopeAm, [this](AmMessage& message) {
     if (EarlyArrivals* arrivals = arrivals_for(take<CallId>(message.bytes)))

@@ -59,16 +59,23 @@ struct RemoteBuffer {
 /// input is only the block for the receiver.
 using RemoteBuffers = std::array<RemoteBuffer, 2>;
 
-/// How a chunk of a DirectCollective fares.
+/// How a rank's work in a DirectCollective fares.
 struct Report {
   CallId call;
   enum Kind : uint64_t { mapped, done, refused } kind;
+  SharedEvent end;  ///< It is done only once this has passed.
+};
+
+/// A report that is `done` or `refused`, at its receiver.
+struct LastReport {
+  int peer;
+  Event end;
 };
 
 /// What has arrived for one collective, which this rank may not have started yet.
 struct EarlyArrivals {
   explicit EarlyArrivals(std::pmr::memory_resource* memory)
-      : finished{memory}, envelopes{memory}, buffers{memory} {}
+      : last_reports{memory}, envelopes{memory}, buffers{memory} {}
 
   /// Calls that disagree are left to the MPI.
   void merge(const Proposal& proposal) {
@@ -86,8 +93,9 @@ struct EarlyArrivals {
   uint64_t heard = 0;  ///< A bit for each slot.
   bool for_direct = true;
   bool any_gpu = false;
-  std::array<unsigned, 3> reports{};  ///< Of each kind.
-  std::pmr::vector<int> finished;     ///< The peers that have made their last report.
+  bool any_refused = false;
+  int mapped = 0;  ///< How many peers have reported that.
+  std::pmr::vector<LastReport> last_reports;
   std::pmr::vector<Envelope> envelopes;
   std::pmr::map<int, RemoteBuffers> buffers;
   std::optional<Error> error;
