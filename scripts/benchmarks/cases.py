@@ -186,11 +186,13 @@ class Runner:
             for peer in self.peers[:1]:
                 flags = f"--memory {kind} {sizes}"
                 self.ping_pong(f"small {kind}", f"{peer} -n 2", flags, {"mpi": "peer"})
-        remote = f"GPUWIRE_TRANSPORT=mpi {NO_GPUDIRECT} {ours}"
-        self.ping_pong("small without IPC", remote, sizes, {"mpi": "plugin"})
+        remote = f"GPUWIRE_TRANSPORT=mpi {NO_GPUDIRECT}"
+        self.ping_pong("small without IPC", f"{remote} {ours}", sizes, {"mpi": "plugin"})
         for peer in self.peers[:1]:
             start = f"{UCX_WITHOUT_IPC} {peer} -n 2"
             self.ping_pong("small without IPC", start, sizes, {"mpi": "peer"})
+            on_ucx = f"{remote} {start} gpuwire-run"
+            self.ping_pong("small without IPC", on_ucx, sizes, {"mpi": "plugin on ucx"})
 
     def on_soft_hca(self) -> str:
         libraries = f"{self.doubles}/soft_hca:{os.environ.get('LD_LIBRARY_PATH', '')}"
