@@ -63,7 +63,7 @@ set(stays GPUWIRE_RESIDENT_KERNEL=on)
 # The four ranks share two emulated GPUs.
 gpuwire_suite(resident cuda_program_tests NEEDS_GPU RANKS 2 4 FILTER "Resident.*" ENV ${stays}
   SKIPS "needs a real GPU")
-gpuwire_suite(resident_off cuda_program_tests NEEDS_GPU RANKS 2 FILTER "Resident.Sees*"
+gpuwire_suite(resident_off cuda_program_tests NEEDS_GPU RANKS 2 FILTER "Resident.Sees*:Resident.Starts*:Resident.Keeps*"
   ENV GPUWIRE_RESIDENT_KERNEL=off)
 gpuwire_suite(resident_traffic library_tests NEEDS_GPU RANKS 2
   FILTER "All/Traffic.*/ipc:All/Traffic.*/shm:All/Collectives.*/ipc:All/Datatypes.*/ipc-*Huge*" ENV ${stays})

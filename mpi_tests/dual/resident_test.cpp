@@ -1,4 +1,4 @@
-// The resident kernel, through MPI_Pack. The suite says when it is wanted.
+// The resident kernel, through MPI_Pack and receives. The suite says when it is wanted.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -74,6 +74,60 @@ TEST_F(Resident, SeesWhatTheProgramHasJustRewritten) {
       }
     }
   });
+}
+
+TEST_F(Resident, TakesAFewBytesFromTheHostWithTheirOrder) {
+  while_it_stays([] {
+    for (const size_t size : {1, 7, 8, 127, 128, 129}) {
+      Block from{kPageable, size};
+      const Block to{kDevice, size, 3};
+      pack(from.fill(size).data(), to.data(), size);
+      EXPECT_TRUE(to.holds(size)) << size;
+    }
+  });
+}
+
+TEST_F(Resident, StartsWhenAReceiveWaitsAndLeavesIfNothingComes) {
+  const int partner = rank() ^ 1;
+  Block out{kDevice, 4 * KiB};
+  const Block in{kDevice, out.size()};
+  out.fill(rank());
+  GW_CU(cuCtxSynchronize);
+  const uint64_t kernels = counter("kernels");
+  MPI_Request request = MPI_REQUEST_NULL;
+  int done = 0;
+  MPI_Irecv(in.data(), 4 * KiB, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &request);
+  for (int i = 0; i < 3; ++i) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  EXPECT_EQ(counter("kernels") - kernels, is_wanted_ ? 1 : 0);
+  GW_CU(cuCtxSynchronize);
+  barrier();
+  MPI_Send(out.data(), 4 * KiB, MPI_BYTE, partner, 0, MPI_COMM_WORLD);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  EXPECT_TRUE(in.holds(partner));
+  while_it_stays([] {});
+}
+
+/// A send that is not claimed within microseconds goes through the host, so this has many tries.
+TEST_F(Resident, KeepsSmallMessagesOfPoolAndManagedMemoryOnTheGpu) {
+  const int partner = rank() ^ 1;
+  for (const gpuwire_memory kind : {GPUWIRE_MEMORY_POOL, GPUWIRE_MEMORY_MANAGED}) {
+    Block out{kind, 1001, 3};
+    const Block in{kind, out.size(), 5};
+    const uint64_t before = counter("ipc.received_messages");
+    const auto any_stayed = [&] {
+      return sum_over_ranks(counter("ipc.received_messages") - before) > 0;
+    };
+    for (int round = 0; round < (is_wanted_ ? 2000 : 20) && (round < 20 || !any_stayed());
+         ++round) {
+      out.fill(round + rank());
+      barrier();
+      MPI_Sendrecv(out.data(), 1001, MPI_BYTE, partner, 0, in.data(), 1001, MPI_BYTE, partner, 0,
+                   MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      EXPECT_TRUE(in.holds(round + partner));
+    }
+    EXPECT_EQ(any_stayed(), is_wanted_) << name_of(kind);
+  }
+  while_it_stays([] {});
 }
 
 TEST_F(Resident, PacksRandomTypes) {
