@@ -107,7 +107,9 @@ TEST_P(PassedOver, GdrcopyThatCanPinNoMore) {
   gdrcopy().reset();
   Block first{kDevice, 1 * KiB};
   ASSERT_TRUE(messenger_.warm_up(first));
-  EXPECT_EQ(gdrcopy().writes > 0, rank() == 1);
+  gdrcopy().reset();  // The self-tests are over.
+  messenger_.pass(first);
+  EXPECT_EQ(gdrcopy().writes, rank());
   gdrcopy().refuse_pinning = rank() == 1;
   expect_loopback("gdrcopy is passed over for a buffer: gdr_pin_buffer failed");
 }
