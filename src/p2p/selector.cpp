@@ -1,5 +1,7 @@
 #include "p2p/selector.hpp"
 
+#include "device/kernels/resident.hpp"
+
 namespace gw {
 
 Selector::Selector(Worker& worker) : worker_{worker} {}
@@ -127,6 +129,15 @@ bool Selector::may_send_zcopy(const Buffer& buffer, const Peer& peer) {
          reach_of(*network.domain(), buffer.gpu, name_of(worker_.transports.network_id())).works;
 }
 
+/// Memory that the receiver cannot read would first need its request, which takes longer than a few
+/// bytes take to pass through the host.
+bool Selector::skips_ipc(const Buffer& buffer, const Peer& peer, bool is_alone) {
+  if (worker_.settings.path == GPUWIRE_PATH_IPC) return false;
+  if (buffer.kind() != GPUWIRE_MEMORY_DEVICE)
+    return !peer.link().self && buffer.range.size <= sizeof(kernel::InlineCopy::bytes);
+  return is_alone && map_source_for_cpu(buffer).get() != nullptr;
+}
+
 /// Two launches take longer than two copies by the engines, and a small send must not wait for a
 /// slab to have room.
 bool Selector::beats_payload(const Route& route, Gpu* gpu, size_t size) {
@@ -152,9 +163,8 @@ MemRef Selector::map_for_cpu(const Buffer& buffer) {
 }
 
 MemRef Selector::map_source_for_cpu(const Buffer& buffer) {
-  const bool suits = buffer.gpu != nullptr && buffer.range.size > 0 &&
-                     buffer.range.size <= Gdrcopy::kLargestRead &&
-                     worker_.settings.path != GPUWIRE_PATH_IPC;
+  const bool suits =
+      buffer.gpu != nullptr && buffer.range.size > 0 && buffer.range.size <= Gdrcopy::kLargestRead;
   return suits ? map_for_cpu(buffer) : MemRef{};
 }
 
@@ -192,9 +202,7 @@ Route Selector::predict(const Buffer& buffer, Peer& peer, gpuwire_memory peer_ki
   const Settings& settings = worker_.settings;
   const bool small = buffer.range.size <= settings.eager_limit;
   const bool direct = takes_ipc(side_of(buffer, peer), peer.link(), settings);
-  if (small &&
-      (direct ? map_source_for_cpu(buffer).get() != nullptr : !may_send_zcopy(buffer, peer)))
-    return {};
+  if (small && (direct ? skips_ipc(buffer, peer, true) : !may_send_zcopy(buffer, peer))) return {};
 
   const Side from = prepare_send(buffer, peer).side;
   Side to{peer_kind};

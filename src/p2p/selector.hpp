@@ -32,6 +32,9 @@ class Selector {
   /// True if the network card would read a small message to this peer from GPU memory, once the
   /// two are connected.
   bool may_send_zcopy(const Buffer& buffer, const Peer& peer);
+  /// For a small message that could take `ipc`: true if it had better go as a payload at once,
+  /// whatever its receiver holds. `is_alone` unless it is a later part of a burst.
+  bool skips_ipc(const Buffer& buffer, const Peer& peer, bool is_alone);
   /// True if a small message had better take this route than go as a payload, through the host.
   /// `gpu` is the receiver's.
   bool beats_payload(const Route& route, Gpu* gpu, size_t size);

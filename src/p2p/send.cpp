@@ -15,7 +15,7 @@ Send::Send(Selector& selector, Worker& worker, const Buffer& buffer, Peer& peer,
   const bool direct =
       size > 0 && takes_ipc(Selector::side_of(buffer, peer), peer.link(), worker.settings) &&
       worker.transports.node.shares_with(peer.rank()) && index_of(id()) < NodeMemory::kWords;
-  if (!small || (direct && map_for_cpu(options).get() == nullptr)) {
+  if (!small || (direct && !selector.skips_ipc(buffer, peer, options.may_wait))) {
     prepare_rendezvous(options, small);
   } else if (credits::cover(peer, size)) {
     start_eager(options);
@@ -32,11 +32,6 @@ Send::Send(Selector& selector, Worker& worker, const Buffer& buffer, Peer& peer,
   envelope_.obstacle = static_cast<unsigned>(side.obstacle) & 31U;
   envelope_.refused = side.refused & 31U;
   envelope_.readable = side.readable;
-}
-
-/// The messages of a burst are quicker by one kernel than by the CPU's reads.
-MemRef Send::map_for_cpu(const SendOptions& options) {
-  return options.may_wait ? selector_.map_source_for_cpu(buffer_) : MemRef{};
 }
 
 void Send::start_eager(const SendOptions& options) {
@@ -67,7 +62,8 @@ void Send::start_eager(const SendOptions& options) {
       send = &protocols_.emplace<PlainSend>(context(), plain_ = *options.plain, std::move(copy));
   }
   if (send == nullptr) send = &protocols_.emplace<BcopySend>(context(), make_header());
-  send->read_through(map_for_cpu(options));
+  // The messages of a burst are quicker by one kernel than by the CPU's reads.
+  if (options.may_wait) send->read_through(selector_.map_source_for_cpu(buffer_));
   protocol_ = send;
 }
 

@@ -44,7 +44,6 @@ class Send final : public Transfer {
  private:
   Protocol::Context context() { return {*this, selector_, buffer_}; }
   void start_eager(const SendOptions& options);
-  MemRef map_for_cpu(const SendOptions& options);
   void prepare_rendezvous(const SendOptions& options, bool small);
   void send_payload();
   const PayloadHeader& make_header();
