@@ -107,6 +107,22 @@ TEST_P(Transfer, ToSelf) {
   }
 }
 
+TEST_P(Transfer, SmallSendsToSelfFinishAloneAndMayBeTruncated) {
+  for (const gpuwire_memory kind : {kPageable, usual_kind()}) {
+    for (const size_t size : {size_t{1000}, 3 * KiB, kEagerLimit}) {
+      Block out{kind, size};
+      const Block whole{kind, size};
+      const Block cut{kind, 8};
+      for (int i = 0; i < 2; ++i) context().send(out.fill(size + i).data(), size, rank());
+      context().recv(whole.data(), size, rank());
+      EXPECT_TRUE(fails(GPUWIRE_ERR_TRUNCATED, "Post a larger receive",
+                        [&] { context().recv(cut.data(), cut.size(), rank()); }));
+      EXPECT_TRUE(whole.holds(size));
+      EXPECT_TRUE(cut.holds(size + 1));
+    }
+  }
+}
+
 TEST_P(Transfer, SmallSendsFinishBeforeTheirReceives) {
   Block out{usual_kind(), kEagerLimit};
   const Block in{usual_kind(), kEagerLimit};

@@ -262,6 +262,15 @@ TEST_P(CountsWithGdrcopy, ATinyMessageNeedsNoCudaCopy) {
   }
 }
 
+TEST_P(CountsWithGdrcopy, ASendToSelfFinishesAlone) {
+  Block out{kDevice, 1 * KiB};
+  const Block in{kDevice, out.size()};
+  messenger_.send(out.fill(1).range(), rank());
+  messenger_.recv(in.range(), rank());
+  EXPECT_TRUE(in.holds(1));
+  EXPECT_GT(gdrcopy_->reads, 0);
+}
+
 TEST_P(CountsWithGdrcopy, TheCpuReadsNeitherALongerMessageNorAWholeBurst) {
   Block tiny{kDevice, 8};
   ASSERT_TRUE(messenger_.warm_up(tiny, "eager"));

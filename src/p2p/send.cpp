@@ -52,7 +52,8 @@ void Send::start_eager(const SendOptions& options) {
 
   take_route({});
   SmallSend* send = nullptr;
-  if (options.plain != nullptr && credits::allow_plain(*peer()) &&
+  // To the rank itself, Open MPI sends less than 1 KiB without its receive.
+  if (options.plain != nullptr && !peer()->link().self && credits::allow_plain(*peer()) &&
       size <= worker().map.mpi_eager_limit(peer()->rank())) {
     const bool ready = size == 0 || (buffer_.gpu == nullptr && !buffer_.layout);
     Lease copy;
