@@ -88,7 +88,7 @@ TEST_F(Resident, TakesAFewBytesFromTheHostWithTheirOrder) {
 }
 
 TEST_F(Resident, StartsWhenAReceiveWaitsAndLeavesIfNothingComes) {
-  const int partner = rank() ^ 1;
+  const int partner = (rank() ^ 1) % ranks();
   Block out{kDevice, 4 * KiB};
   const Block in{kDevice, out.size()};
   out.fill(rank());
@@ -109,7 +109,7 @@ TEST_F(Resident, StartsWhenAReceiveWaitsAndLeavesIfNothingComes) {
 
 /// A send that is not claimed within microseconds goes through the host, so this has many tries.
 TEST_F(Resident, KeepsSmallMessagesOfPoolAndManagedMemoryOnTheGpu) {
-  const int partner = rank() ^ 1;
+  const int partner = (rank() ^ 1) % ranks();
   for (const gpuwire_memory kind : {GPUWIRE_MEMORY_POOL, GPUWIRE_MEMORY_MANAGED}) {
     Block out{kind, 1001, 3};
     const Block in{kind, out.size(), 5};
