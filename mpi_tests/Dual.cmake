@@ -65,6 +65,8 @@ gpuwire_suite(resident cuda_program_tests NEEDS_GPU RANKS 2 4 FILTER "Resident.*
   SKIPS "needs a real GPU")
 gpuwire_suite(resident_off cuda_program_tests NEEDS_GPU RANKS 2 FILTER "Resident.Sees*:Resident.Starts*:Resident.Keeps*"
   ENV GPUWIRE_RESIDENT_KERNEL=off)
+gpuwire_suite(resident_under_sanitizer cuda_program_tests EMULATED RANKS 2 FILTER "Resident.Keeps*"
+  ENV GPUWIRE_RESIDENT_KERNEL=auto NV_SANITIZER_INJECTION_PORT_BASE=49152)
 gpuwire_suite(resident_traffic library_tests NEEDS_GPU RANKS 2
   FILTER "All/Traffic.*/ipc:All/Traffic.*/shm:All/Collectives.*/ipc:All/Datatypes.*/ipc-*Huge*" ENV ${stays})
 gpuwire_suite(resident_lifetime library_tests NEEDS_GPU RANKS 2 FILTER "Lifetime.*"

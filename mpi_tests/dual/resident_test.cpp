@@ -31,7 +31,7 @@ class Resident : public testing::Test {
       MPI_Bcast(block.data(), 8, MPI_BYTE, 0, MPI_COMM_WORLD);
     }
     const char* setting = std::getenv("GPUWIRE_RESIDENT_KERNEL");
-    is_wanted_ = !tools::ranks_are_time_sliced(tools::pick_gpu()) && std::string{setting} != "off";
+    is_wanted_ = !tools::ranks_are_time_sliced(tools::pick_gpu()) && std::string{setting} == "on";
     before_ = counter("resident_orders");
   }
   void TearDown() override {

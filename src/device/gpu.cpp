@@ -109,6 +109,9 @@ class CudaGpu final : public Gpu {
     if (!use) resident_uses_.erase(worker);
     ResidentUse least = resident_uses_.empty() ? ResidentUse::never : ResidentUse::always;
     for (const auto& entry : resident_uses_) least = std::min(least, entry.second);
+    // memcheck takes an access to memory that is younger than the kernel for an error.
+    static const bool sanitized = std::getenv("NV_SANITIZER_INJECTION_PORT_BASE") != nullptr;
+    if (sanitized && least == ResidentUse::predicted) least = ResidentUse::never;
     copier_->use_resident_kernel(least);
   }
 
