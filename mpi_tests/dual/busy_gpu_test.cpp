@@ -36,6 +36,8 @@ testing::AssertionResult return_beside_a_kernel(const std::function<void()>& cal
 
 TEST_P(BusyGpu, DatatypesComeAndGoAndTheMemoryOfTheirTablesReturns) {
   Block block{kDevice, IrregularType::kExtent};
+  // Otherwise the timing of these small messages would decide when the receiver's slab is made.
+  transfer(messenger_, Block{GPUWIRE_MEMORY_POOL, 1 * MiB}.range());
   size_t free_after_first = 0;
   for (int shift = 0; shift < 4; ++shift) {
     block.fill(rank());
