@@ -240,7 +240,7 @@ class Runner:
         for wire, start in starts.items():
             names = {method: f"{name} on {wire}" for method, name in OURS.items()}
             self.ping_pong("tcp", f"{NO_GPUDIRECT} {start} -n 2 gpuwire-run", flags, names)
-        for times in self.results.values():
+        for times in (times for case, times in self.results.items() if case.startswith("tcp ")):
             for name in OURS.values():
                 if each := [time for key, time in times.items() if key.startswith(f"{name} on ")]:
                     times[name] = max(each)
