@@ -42,6 +42,11 @@ class Ports : public Hca {
     std::ofstream{path} << text << '\n';
   }
 
+  static void plug_on_one_host_bridge() {
+    plug_gpu("pci0000:00/0000:00:01.0/0000:01:00.0");
+    plug_hca(0, "pci0000:00/0000:00:02.0/0000:02:00.0", 0);
+  }
+
   /// The GPU shares a switch with the first HCA, and only a NUMA node with the second.
   static void plug_near_and_far() {
     hca().devices = 2;
@@ -139,9 +144,14 @@ TEST_F(Ports, AListFiltersAndNearnessChooses) {
   EXPECT_EQ(move(open({{"UCX_NET_DEVICES", "eth0"}}), 1 * MiB), "rdma/verbs");
 }
 
+TEST_F(Ports, AQuickRouteThroughTheCpuIsTimedAndTaken) {
+  plug_on_one_host_bridge();
+  EXPECT_EQ(move(open(), 100 * KiB), "rdma/verbs");
+  EXPECT_GE(hca().bytes_out_of_gpu, 3 * MiB);
+}
+
 TEST_F(Ports, ASlowRouteThroughTheCpuIsNotTakenUnasked) {
-  plug_gpu("pci0000:00/0000:00:01.0/0000:01:00.0");
-  plug_hca(0, "pci0000:00/0000:00:02.0/0000:02:00.0", 0);
+  plug_on_one_host_bridge();
   hca().slow_gpu_reads = true;
   const std::string warnings =
       warnings_of([] { EXPECT_EQ(move(open(), 100 * KiB), "pinned/verbs"); });

@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
-#include <thread>
 
 #include "doubles/hca/hca.hpp"
 
@@ -74,7 +73,6 @@ void read_memory(const Region& region, uint64_t address, void* into, size_t size
   if (!region.on_gpu()) {
     std::memcpy(into, reinterpret_cast<const void*>(address), size);
   } else if (!is_paced()) {
-    if (soft_hca_controls.slow_gpu_reads) std::this_thread::sleep_for(std::chrono::milliseconds{5});
     read_gpu(region.gpu, address, into, size);
     soft_hca_controls.bytes_out_of_gpu += size;
   }

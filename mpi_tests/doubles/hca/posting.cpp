@@ -54,10 +54,22 @@ void check_fetch(const QueuePair& queue, const Work& work) {
   }
 }
 
+bool is_remote(const QueuePair& queue) {
+  return process_of(queue.remote_lid) != process_of(queue.own_lid);
+}
+
+/// The self-test of GPUDirect compares the times of long loopback reads. A fixed time for each
+/// outweighs the CPU's copies, which alone can take twice as long from emulated GPU memory.
+Clock::duration loopback_time(const QueuePair& queue, const Packet::Operation& operation) {
+  if (is_remote(queue) || !operation.is_read() || operation.length < size_t{1} << 20) return {};
+  const bool slow = soft_hca_controls.slow_gpu_reads && faults_on_cpu(operation.address);
+  return std::chrono::milliseconds{slow ? 200 : 20};
+}
+
 void count_request(const QueuePair& queue, const Packet::Operation& operation) {
   Controls& counters = soft_hca_controls;
   if (operation.length == 0) return;
-  const bool remote = process_of(queue.remote_lid) != process_of(queue.own_lid);
+  const bool remote = is_remote(queue);
   if (operation.is_write()) ++(remote ? counters.writes : counters.loopback_writes);
   if (operation.opcode == IBV_WR_RDMA_WRITE_WITH_IMM &&
       operation.length > counters.longest_write_with_immediate)
@@ -84,7 +96,7 @@ void add_request(QueuePair& queue, const ibv_send_wr& request, const Round& roun
   work.entries.assign(request.sg_list, request.sg_list + request.num_sge);
   work.inline_data.clear();
   work.unsent = work.operation.length;
-  work.due = round.now + random_delay(round);
+  work.due = round.now + random_delay(round) + loopback_time(queue, work.operation);
   if (queue.lossy) work.due += std::chrono::nanoseconds{int64_t{4096} << queue.settings.timeout};
   work.outcome.reset();
   if ((request.send_flags & IBV_SEND_INLINE) != 0) take_inline(queue, work, round);
