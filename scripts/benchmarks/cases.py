@@ -33,6 +33,8 @@ UNBOUND = "OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_bindin
 UCX_TCP = "UCX_TLS=tcp,self,cuda_copy"
 UCX_WITHOUT_IPC = "UCX_TLS=sm,self,cuda_copy"
 TCP_BTL = "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo"
+# Open MPI 4 cannot create windows where this is `none`, as it often is in containers.
+OSC_RDMA = "OMPI_MCA_btl_vader_single_copy_mechanism=emulated"
 NO_GPUDIRECT = "GPUWIRE_PATH=pinned GPUWIRE_ALL_REMOTE=1"
 # These let the ranks share one GPU, and keep both libraries from looking for a network.
 NCCL = (
@@ -163,8 +165,9 @@ class Runner:
     def exchanges(self) -> None:
         ours = {"mpi": "plugin", "by-hand": "by hand", "persistent": "persistent"}
         for ranks in [2, 8]:
-            for group in ["exchanges", "windows"]:
-                self.program(f"{self.mpirun} -n {ranks} gpuwire-run {BENCH} {group}", ours)
+            for group, settings in {"exchanges": "", "windows": OSC_RDMA}.items():
+                start = f"{settings} {self.mpirun} -n {ranks}"
+                self.program(f"{start} gpuwire-run {BENCH} {group}", ours)
                 for peer in self.peers[:1]:
                     self.program(f"{peer} -n {ranks} {BENCH} {group}", {"mpi": "peer"})
 
