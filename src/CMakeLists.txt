@@ -14,8 +14,8 @@ check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE LANGUAGES 
 
 # The C++ and the kernels have a target each, so that they compile side by side.
 add_library(gpuwire_objects OBJECT
-  base/counters.cpp base/cpu_set.cpp base/log.cpp base/mpi.cpp base/mpi_requests.cpp base/parse.cpp base/posix.cpp
-  base/settings.cpp base/shared_file.cpp base/text.cpp
+  base/counters.cpp base/cpu_set.cpp base/elf_object.cpp base/log.cpp base/mpi.cpp base/mpi_requests.cpp
+  base/parse.cpp base/posix.cpp base/settings.cpp base/shared_file.cpp base/text.cpp
   bootstrap/bootstrap.cpp
   device/layout.cpp device/peer_check.cpp device/release_queue.cpp device/segment.cpp
   memory/bounce_buffer.cpp memory/buffer.cpp memory/domain.cpp memory/gdrcopy.cpp memory/pool.cpp

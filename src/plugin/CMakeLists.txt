@@ -4,7 +4,7 @@ add_library(gpuwire_mpi SHARED
   persistent_collectives.cpp plugin.cpp point_to_point.cpp probe.cpp receiving.cpp
   refused.cpp requests.cpp sending.cpp startup.cpp teams.cpp type_prefix.cpp windows.cpp)
 # The plugin's place in the process.
-target_sources(gpuwire_mpi PRIVATE elf_object.cpp interposition.cpp spawn.cpp tool_dlsym.cpp)
+target_sources(gpuwire_mpi PRIVATE interposition.cpp spawn.cpp tool_dlsym.cpp)
 set_source_files_properties(tool_dlsym.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS "-O2;-foptimize-sibling-calls;-fno-sanitize=all")
 add_library(gpuwire::mpi ALIAS gpuwire_mpi)

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/elf_object.hpp"
 #include "base/error.hpp"
-#include "plugin/elf_object.hpp"
 
 namespace gw::plugin {
 namespace {

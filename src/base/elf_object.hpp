@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-namespace gw::plugin {
+namespace gw {
 
 /// A view of the program or of a shared library, which must stay loaded.
 class ElfObject {
@@ -64,4 +64,4 @@ class ElfObject {
   uintptr_t relro_end_ = 0;
 };
 
-}  // namespace gw::plugin
+}  // namespace gw

@@ -1,4 +1,4 @@
-#include "plugin/elf_object.hpp"
+#include "base/elf_object.hpp"
 
 #include <sys/mman.h>
 
@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "base/posix.hpp"
 
-namespace gw::plugin {
+namespace gw {
 namespace {
 
 bool is_defined_function(const ElfW(Sym) & symbol) {
@@ -212,4 +212,4 @@ void ElfObject::store(const void* word, uintptr_t value) const {
   protect(0);
 }
 
-}  // namespace gw::plugin
+}  // namespace gw
