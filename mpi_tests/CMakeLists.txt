@@ -154,6 +154,7 @@ if(GPUWIRE_HAVE_CUDA)
   include(Fortran.cmake)
   gpuwire_tool_test(profilers SKIPS "needs Fortran")
   gpuwire_tool_test(surroundings)
+  gpuwire_tool_test(finalize)
 endif()
 
 if(GPUWIRE_HAVE_VERBS)

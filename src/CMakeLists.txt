@@ -42,7 +42,8 @@ add_library(gpuwire_objects OBJECT
   collective/schedule.cpp collective/scratch.cpp collective/stage.cpp
   collective/task.cpp collective/team.cpp collective/tree.cpp
   rma/access.cpp rma/service.cpp rma/windows.cpp rma/wire.cpp
-  api/collectives.cpp api/context.cpp api/memory.cpp api/messages.cpp api/streams.cpp)
+  api/collectives.cpp api/context.cpp api/finalize.cpp api/memory.cpp api/messages.cpp
+  api/streams.cpp)
 target_include_directories(gpuwire_objects PRIVATE ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(gpuwire_objects PRIVATE MPI::MPI_CXX Threads::Threads)
 
@@ -56,6 +57,8 @@ configure_file(library.map.in library.map @ONLY)
 target_compile_options(gpuwire_objects PRIVATE -fno-semantic-interposition)
 target_link_options(gpuwire PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions
   LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/library.map)
+# MPI_Finalize may lead here for as long as the process lasts.
+target_link_options(gpuwire PRIVATE LINKER:-z,nodelete)
 
 # The library with its private headers. The core is in a process once, whoever uses it.
 add_library(gpuwire_core INTERFACE)

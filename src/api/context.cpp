@@ -6,11 +6,22 @@ namespace {
 
 thread_local std::string last_error;
 
+void close_streams(Context& state) {
+  for (const auto& channels : state.channel_sets) channels->close();
+  if (state.proxy) state.proxy->close();
+}
+
+/// The thread may be carrying a stream's data over the MPI, so the streams finish first.
+void end_proxy_thread(gpuwire_context_s& context) {
+  Context& state = *context.state;
+  if (!state.proxy || !state.proxy->has_network()) return;
+  context.close_error = error_of([&] { close_streams(state); });
+  state.channel_sets.clear();
+  state.proxy.reset();
+}
+
 void close(Context& state) {
-  const auto error = error_of([&] {
-    for (const auto& channels : state.channel_sets) channels->close();
-    if (state.proxy) state.proxy->close();
-  });
+  const auto error = error_of([&] { close_streams(state); });
   bool say_goodbye = false;
   {
     const WorkerLock lock{state.worker()};
@@ -25,7 +36,9 @@ void close(Context& state) {
 /// MPI_Finalize deletes the attributes of MPI_COMM_SELF first, while MPI still works.
 int close_on_delete(MPI_Comm, int, void* attribute, void*) {
   auto& context = *static_cast<gpuwire_context>(attribute);
-  context.close_error = error_of([&] { close(*context.state); });
+  context.before_finalize.reset();
+  if (const auto error = error_of([&] { close(*context.state); }); !context.close_error)
+    context.close_error = error;
   context.state.reset();
   return MPI_SUCCESS;
 }
@@ -72,6 +85,7 @@ gpuwire_result gpuwire_context_create(MPI_Comm comm, gpuwire_context* context) {
     require_intracommunicator(comm);
     auto made = std::make_unique<gpuwire_context_s>();
     made->state = std::make_unique<Context>(comm);
+    made->before_finalize.emplace([&handle = *made] { end_proxy_thread(handle); });
     GW_MPI(Comm_create_keyval, MPI_COMM_NULL_COPY_FN, close_on_delete, &made->finalize_key,
            nullptr);
     GW_MPI(Comm_set_attr, MPI_COMM_SELF, made->finalize_key, made.get());

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "api/finalize.hpp"
 #include "collective/collective.hpp"
 #include "p2p/private_comm.hpp"
 #include "stream/channel_set.hpp"
@@ -40,4 +41,5 @@ struct gpuwire_context_s {
   std::unique_ptr<gw::Context> state;  ///< Null once MPI_Finalize has closed it.
   int finalize_key = MPI_KEYVAL_INVALID;
   std::optional<gw::Error> close_error;
+  std::optional<gw::BeforeFinalize> before_finalize;
 };

@@ -81,7 +81,7 @@ bool mpi_is_thread_safe() {
 void start_background() {
   if (mpi_has_progress_hook()) {
     check_mpi(find_registrar("opal_progress_register")(poll_from_mpi), "opal_progress_register");
-  } else if (mpi_is_thread_safe()) {
+  } else if (uses_progress_thread()) {
     registry().thread = std::jthread{poll_from_thread};
   }
 }
@@ -128,6 +128,8 @@ bool mpi_has_progress_hook() {
                             find_registrar("opal_progress_unregister") != nullptr;
   return found;
 }
+
+bool uses_progress_thread() { return !mpi_has_progress_hook() && mpi_is_thread_safe(); }
 
 void poll_workers(const Worker* skipped) {
   if (skipped != nullptr && registry().count.load(std::memory_order_relaxed) <= 1) return;

@@ -28,6 +28,9 @@ std::shared_ptr<WorkerMutex> mutex_for_worker();
 /// True if the MPI calls us back from its own progress loop, so that no thread is needed.
 bool mpi_has_progress_hook();
 
+/// True if a thread polls the registered workers instead.
+bool uses_progress_thread();
+
 /// Polls each registered worker that is free, apart from `skipped`. Does nothing under a lock.
 void poll_workers(const Worker* skipped = nullptr);
 

@@ -29,6 +29,8 @@ class Proxy {
 
   /// Collective over `comm` the first time. Needs no lock; the session itself needs lock().
   WorkerSession& network(const Communicator& comm, const Settings& settings);
+  /// True on all ranks or on none.
+  bool has_network() const { return network_ != nullptr; }
   [[nodiscard]] std::unique_lock<std::mutex> lock();
   /// Collective. The first of the signals for a new ChannelSet, until the owner ends.
   std::shared_ptr<const SignalId> reserve_signals(SignalId count);
