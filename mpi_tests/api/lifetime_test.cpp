@@ -1,5 +1,7 @@
 // The order in which a program starts and ends MPI, CUDA and gpuwire does not matter.
 // These tests run in a process of their own, in which main() has picked no GPU.
+#include <gpuwire/stream.h>
+
 #include "support/setups.hpp"
 
 namespace gw::test {
@@ -40,6 +42,28 @@ TEST(Lifetime, AFaultOnTheGpuEndsTheTransferAtBothEnds) {
         }));
     runtime::reset_gpu();
   }
+}
+
+TEST(Lifetime, AContextClosesAllItsQueuesAfterAFaultOnOneGpu) {
+  SKIP_WITHOUT_EMULATED_GPU();
+  select_own_gpu();
+  gpuwire_context context = nullptr;
+  ASSERT_EQ(gpuwire_context_create(MPI_COMM_WORLD, &context), GPUWIRE_SUCCESS);
+  const int peer = 1 - rank();
+  std::array<gpuwire_queue, 2> queues{};
+  for (gpuwire_queue& queue : queues)
+    ASSERT_EQ(gpuwire_queue_create(context, 1, &peer, &queue), GPUWIRE_SUCCESS);
+  {
+    const Block block{kDevice, 100 * KiB};
+    emulated::gpu_controls()->fault_next_kernel = rank() == 1;
+    const gpuwire_result result =
+        rank() == 0 ? gpuwire_send(context, block.data(), block.size(), peer, 0, nullptr)
+                    : gpuwire_recv(context, block.data(), block.size(), peer, 0, nullptr);
+    EXPECT_NE(result, GPUWIRE_SUCCESS);
+  }
+  EXPECT_EQ(gpuwire_context_destroy(context), rank() == 1 ? GPUWIRE_ERR_CUDA : GPUWIRE_SUCCESS);
+  for (gpuwire_queue queue : queues) EXPECT_EQ(gpuwire_queue_destroy(queue), GPUWIRE_SUCCESS);
+  runtime::reset_gpu();
 }
 
 TEST(Lifetime, WorksAfterADeviceResetAndIsClosedByFinalize) {

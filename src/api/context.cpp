@@ -6,22 +6,28 @@ namespace {
 
 thread_local std::string last_error;
 
-void close_streams(Context& state) {
-  for (const auto& channels : state.channel_sets) channels->close();
-  if (state.proxy) state.proxy->close();
+/// Each close is collective, so a failure in one must not skip the next. Returns the first.
+std::optional<Error> close_streams(Context& state) {
+  std::optional<Error> first;
+  const auto close = [&](auto& object) {
+    if (const auto error = error_of([&] { object.close(); }); !first) first = error;
+  };
+  for (const auto& channels : state.channel_sets) close(*channels);
+  if (state.proxy) close(*state.proxy);
+  return first;
 }
 
 /// The thread may be carrying a stream's data over the MPI, so the streams finish first.
 void end_proxy_thread(gpuwire_context_s& context) {
   Context& state = *context.state;
   if (!state.proxy || !state.proxy->has_network()) return;
-  context.close_error = error_of([&] { close_streams(state); });
+  context.close_error = close_streams(state);
   state.channel_sets.clear();
   state.proxy.reset();
 }
 
 void close(Context& state) {
-  const auto error = error_of([&] { close_streams(state); });
+  const auto error = close_streams(state);
   bool say_goodbye = false;
   {
     const WorkerLock lock{state.worker()};

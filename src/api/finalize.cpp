@@ -63,8 +63,8 @@ BeforeFinalize::BeforeFinalize(std::function<void()> callback) : callback_{std::
   if (!uses_progress_thread()) return;
   std::call_once(finalization().intercepted, [] {
     if (const auto error = error_of(intercept_finalize)) {
-      log(LogLevel::warn, "MPI_Finalize may crash unless every context is destroyed before it: ",
-          error->what());
+      log(LogLevel::warn,
+          "MPI_Finalize may crash unless every context is destroyed before it: ", error->what());
     }
   });
   const std::lock_guard lock{finalization().mutex};
