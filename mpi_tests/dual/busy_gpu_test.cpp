@@ -1,4 +1,5 @@
 // After the first message, no call waits for work of the program's that it has nothing to do with.
+#include "core/progress.hpp"
 #include "dual/cuda_program.hpp"
 #include "tools/common/pattern.hpp"
 
@@ -20,7 +21,13 @@ testing::AssertionResult return_beside_a_kernel(const std::function<void()>& cal
   const std::atomic_ref released{*reinterpret_cast<uint32_t*>(word)};
   released = 0;
   const Stream stream;
-  GW_CU(cuStreamWaitValue32, stream, address_of(word), 1, CU_STREAM_WAIT_VALUE_GEQ);
+  // Under a lock, so that the progress thread is not between seeing an idle GPU and freeing.
+  bool started = false;
+  for_each_worker([&](Worker&) {
+    if (std::exchange(started, true)) return;
+    GW_CU(cuStreamWaitValue32, stream, address_of(word), 1, CU_STREAM_WAIT_VALUE_GEQ);
+  });
+  EXPECT_TRUE(started);
   std::atomic<bool> returned{false};
   bool in_time = false;
   std::jthread watchdog{[&] {
