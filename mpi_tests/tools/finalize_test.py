@@ -4,14 +4,18 @@ import re
 import unittest
 
 from harness import ROOT, main, output
-from user_programs import GPU_INTEGERS, LIB, PLUGIN, build, library, run
+from user_programs import GPU_INTEGERS, LIB, MPICC, PLUGIN, build, library, run
 
 BETWEEN_NODES = ["GPUWIRE_ALL_REMOTE=1", "GPUWIRE_TRANSPORT=mpi"]
 FIXED = ("-fno-pie", "-no-pie")
 
 
-def program(*flags):
-    return build("unclosed.c", f"-I{ROOT}/include", *flags, GPU_INTEGERS, LIB / "libgpuwire.so")
+def program(*flags, source="unclosed.c"):
+    return build(source, f"-I{ROOT}/include", *flags, GPU_INTEGERS, LIB / "libgpuwire.so")
+
+
+def callbacks(how):
+    return [*BETWEEN_NODES, program(source="callbacks.c"), how]
 
 
 class Finalize(unittest.TestCase):
@@ -49,6 +53,26 @@ class Finalize(unittest.TestCase):
                 with self.subTest(path=path, preload=preload):
                     lines = [f"message by {path}", f"queue by {path}"]
                     self.expect(lines, f"LD_PRELOAD={preload}", *settings, program(), "queue")
+
+    def test_contexts_that_threads_made_close_in_one_order(self):
+        self.expect(["message by pinned"], *callbacks("threads"))
+
+    def test_a_callback_may_send_to_a_rank_that_is_not_finalizing_yet(self):
+        self.expect(["message by pinned"], *callbacks("late_message"))
+
+    def test_a_callback_may_destroy_a_context(self):
+        self.expect(["message by pinned"], *callbacks("destroy"))
+
+    def test_a_callback_may_create_a_context(self):
+        # MPICH never closes it, and its UCX warns of the receive that is left.
+        self.expect(["message by pinned"], "UCX_LOG_LEVEL=error", *callbacks("create_context"))
+
+    def test_only_open_mpi_lets_a_callback_create_a_queue_over_the_mpi(self):
+        done = run(2, "env", *callbacks("create_queue"))
+        self.assertEqual(done.returncode, 0, done.stderr)
+        macros = output(MPICC, "-dM", "-E", "-x", "c", "-", input="#include <mpi.h>")
+        expected = "made" if "OPEN_MPI" in macros else "before MPI_Finalize begins"
+        self.assertEqual(done.stdout.count(expected), 2, done.stdout)
 
 
 if __name__ == "__main__":

@@ -6,28 +6,33 @@ namespace {
 
 thread_local std::string last_error;
 
+void keep_first(std::optional<Error>& first, const std::function<void()>& step) {
+  if (const auto error = error_of(step); !first) first = error;
+}
+
 /// Each close is collective, so a failure in one must not skip the next. Returns the first.
-std::optional<Error> close_streams(Context& state) {
+std::optional<Error> close_channel_sets(Context& state) {
   std::optional<Error> first;
-  const auto close = [&](auto& object) {
-    if (const auto error = error_of([&] { object.close(); }); !first) first = error;
-  };
-  for (const auto& channels : state.channel_sets) close(*channels);
-  if (state.proxy) close(*state.proxy);
+  for (const auto& channels : state.channel_sets) keep_first(first, [&] { channels->close(); });
   return first;
 }
 
-/// The thread may be carrying a stream's data over the MPI, so the streams finish first.
-void end_proxy_thread(gpuwire_context_s& context) {
+/// The thread may be carrying a stream's data over the MPI, so the streams finish first. That is
+/// collective only if the program has left one open.
+void end_mpi_calls_of_proxy(gpuwire_context_s& context) {
   Context& state = *context.state;
   if (!state.proxy || !state.proxy->has_network()) return;
-  context.close_error = close_streams(state);
+  context.close_error = close_channel_sets(state);
+  {
+    const auto held = state.proxy->lock();
+    state.proxy->remove_all();
+  }
   state.channel_sets.clear();
-  state.proxy.reset();
 }
 
 void close(Context& state) {
-  const auto error = close_streams(state);
+  std::optional<Error> error = close_channel_sets(state);
+  if (state.proxy) keep_first(error, [&] { state.proxy->close(); });
   bool say_goodbye = false;
   {
     const WorkerLock lock{state.worker()};
@@ -39,14 +44,10 @@ void close(Context& state) {
   if (error) throw Error{*error};
 }
 
-/// MPI_Finalize deletes the attributes of MPI_COMM_SELF first, while MPI still works.
-int close_on_delete(MPI_Comm, int, void* attribute, void*) {
-  auto& context = *static_cast<gpuwire_context>(attribute);
-  context.before_finalize.reset();
-  if (const auto error = error_of([&] { close(*context.state); }); !context.close_error)
-    context.close_error = error;
+void close(gpuwire_context_s& context) {
+  context.at_finalize.reset();
+  keep_first(context.close_error, [&] { close(*context.state); });
   context.state.reset();
-  return MPI_SUCCESS;
 }
 
 void require_running_mpi() {
@@ -91,10 +92,10 @@ gpuwire_result gpuwire_context_create(MPI_Comm comm, gpuwire_context* context) {
     require_intracommunicator(comm);
     auto made = std::make_unique<gpuwire_context_s>();
     made->state = std::make_unique<Context>(comm);
-    made->before_finalize.emplace([&handle = *made] { end_proxy_thread(handle); });
-    GW_MPI(Comm_create_keyval, MPI_COMM_NULL_COPY_FN, close_on_delete, &made->finalize_key,
-           nullptr);
-    GW_MPI(Comm_set_attr, MPI_COMM_SELF, made->finalize_key, made.get());
+    gpuwire_context_s& handle = *made;
+    made->at_finalize.emplace(
+        made->state->session.comm(), [&handle] { end_mpi_calls_of_proxy(handle); },
+        [&handle] { close(handle); });
     *context = made.release();
   });
 }
@@ -103,10 +104,7 @@ gpuwire_result gpuwire_context_destroy(gpuwire_context context) {
   return guarded(__func__, [&] {
     const std::unique_ptr<gpuwire_context_s> owner{context};
     if (!owner) return;
-    if (owner->state) {
-      GW_MPI(Comm_delete_attr, MPI_COMM_SELF, owner->finalize_key);
-      GW_MPI(Comm_free_keyval, &owner->finalize_key);
-    }
+    if (owner->state) close(*owner);
     if (owner->close_error) throw Error{*owner->close_error};
   });
 }

@@ -39,7 +39,6 @@ struct Context {
 
 struct gpuwire_context_s {
   std::unique_ptr<gw::Context> state;  ///< Null once MPI_Finalize has closed it.
-  int finalize_key = MPI_KEYVAL_INVALID;
   std::optional<gw::Error> close_error;
-  std::optional<gw::BeforeFinalize> before_finalize;
+  std::optional<gw::FinalizeSteps> at_finalize;
 };

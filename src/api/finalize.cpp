@@ -1,7 +1,7 @@
 #include "api/finalize.hpp"
 
 #include <algorithm>
-#include <list>
+#include <map>
 #include <mutex>
 
 #include "base/elf_object.hpp"
@@ -10,10 +10,18 @@
 namespace gw {
 namespace {
 
+struct Steps {
+  std::function<void()> end_threads;
+  std::function<void()> close;
+};
+
 /// Never destroyed: a program may call MPI_Finalize, or destroy a context, as it exits.
 struct Finalization {
   std::mutex mutex;
-  std::list<const std::function<void()>*> callbacks;
+  std::map<uint64_t, Steps, std::greater<>> steps;
+  uint64_t highest_serial = 0;
+  bool has_attribute = false;
+
   std::once_flag intercepted;
   int (*of_mpi)() = nullptr;
 };
@@ -23,10 +31,43 @@ Finalization& finalization() {
   return once;
 }
 
+/// Collective. Above all that these ranks have agreed on so far. A proposal's low half names its
+/// process, so no two calls can have the same result.
+uint64_t agree_on_serial(const Communicator& comm) {
+  int process = 0;
+  GW_MPI(Comm_rank, MPI_COMM_WORLD, &process);
+  uint64_t& highest = finalization().highest_serial;
+  std::unique_lock lock{finalization().mutex};
+  uint64_t serial = highest = ((highest >> 32) + 1) << 32 | static_cast<uint32_t>(process);
+  lock.unlock();
+  GW_MPI(Allreduce, MPI_IN_PLACE, &serial, 1, MPI_UINT64_T, MPI_MAX, comm.get());
+  lock.lock();
+  highest = std::max(highest, serial);
+  return serial;
+}
+
+/// MPI_Finalize deletes the attributes of MPI_COMM_SELF first, while MPI still works.
+int close_on_delete(MPI_Comm, int, void*, void*) {
+  std::unique_lock lock{finalization().mutex};
+  finalization().has_attribute = false;
+  const auto all = std::exchange(finalization().steps, {});
+  lock.unlock();
+  for (const auto& entry : all) entry.second.close();
+  return MPI_SUCCESS;
+}
+
+/// The attribute stays for good, since MPICH aborts if a callback deletes the next one.
+void set_attribute() {
+  int key = MPI_KEYVAL_INVALID;
+  GW_MPI(Comm_create_keyval, MPI_COMM_NULL_COPY_FN, close_on_delete, &key, nullptr);
+  GW_MPI(Comm_set_attr, MPI_COMM_SELF, key, nullptr);
+  GW_MPI(Comm_free_keyval, &key);
+}
+
 int finalize() {
   {
     const std::lock_guard lock{finalization().mutex};
-    for (const auto* callback : finalization().callbacks) (*callback)();
+    for (const auto& entry : finalization().steps) entry.second.end_threads();
   }
   stop_progress_thread();
   return finalization().of_mpi();
@@ -57,23 +98,27 @@ void intercept_finalize() {
   }
 }
 
-}  // namespace
-
-BeforeFinalize::BeforeFinalize(std::function<void()> callback) : callback_{std::move(callback)} {
-  if (!uses_progress_thread()) return;
-  std::call_once(finalization().intercepted, [] {
-    if (const auto error = error_of(intercept_finalize)) {
-      log(LogLevel::warn,
-          "MPI_Finalize may crash unless every context is destroyed before it: ", error->what());
-    }
-  });
-  const std::lock_guard lock{finalization().mutex};
-  finalization().callbacks.push_front(&callback_);
+void intercept_or_warn() {
+  if (const auto error = error_of(intercept_finalize)) {
+    log(LogLevel::warn,
+        "MPI_Finalize may crash unless every context is destroyed before it: ", error->what());
+  }
 }
 
-BeforeFinalize::~BeforeFinalize() {
+}  // namespace
+
+FinalizeSteps::FinalizeSteps(const Communicator& comm, std::function<void()> end_threads,
+                             std::function<void()> close)
+    : serial_{agree_on_serial(comm)} {
+  if (uses_progress_thread()) std::call_once(finalization().intercepted, intercept_or_warn);
   const std::lock_guard lock{finalization().mutex};
-  finalization().callbacks.remove(&callback_);
+  if (!std::exchange(finalization().has_attribute, true)) set_attribute();
+  finalization().steps.emplace(serial_, Steps{std::move(end_threads), std::move(close)});
+}
+
+FinalizeSteps::~FinalizeSteps() {
+  const std::lock_guard lock{finalization().mutex};
+  finalization().steps.erase(serial_);
 }
 
 }  // namespace gw

@@ -28,6 +28,7 @@ struct Registry {
 
   std::mutex registration_mutex;
   std::jthread thread;
+  std::atomic<bool> finalizing{false};
 };
 
 Registry& registry() {
@@ -72,12 +73,6 @@ void poll_from_thread(const std::stop_token& stop) {
   }
 }
 
-bool mpi_is_thread_safe() {
-  int level = 0;
-  GW_MPI(Query_thread, &level);
-  return level == MPI_THREAD_MULTIPLE;
-}
-
 void start_background() {
   if (mpi_has_progress_hook()) {
     check_mpi(find_registrar("opal_progress_register")(poll_from_mpi), "opal_progress_register");
@@ -116,6 +111,13 @@ ProgressRegistration::~ProgressRegistration() {
 void stop_progress_thread() {
   const std::lock_guard serial{registry().registration_mutex};
   registry().thread = {};
+  registry().finalizing = true;
+}
+
+bool mpi_is_thread_safe() {
+  int level = 0;
+  GW_MPI(Query_thread, &level);
+  return level == MPI_THREAD_MULTIPLE && (mpi_has_progress_hook() || !registry().finalizing);
 }
 
 std::shared_ptr<WorkerMutex> mutex_for_worker() {

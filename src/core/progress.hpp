@@ -19,8 +19,11 @@ class ProgressRegistration {
   Worker& worker_;
 };
 
-/// From now on, only waits poll the workers that the thread has. Call it without a lock.
+/// For MPI_Finalize. From now on, only waits poll what the thread would. Call it without a lock.
 void stop_progress_thread();
+
+/// True at MPI_THREAD_MULTIPLE. Only Open MPI is known to stay so during MPI_Finalize.
+bool mpi_is_thread_safe();
 
 /// A new mutex if the MPI lets threads call it at once. Otherwise the one that all workers share.
 std::shared_ptr<WorkerMutex> mutex_for_worker();

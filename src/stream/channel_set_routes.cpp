@@ -39,15 +39,13 @@ void ChannelSet::start_network() {
 
 /// `cause` is why neighbours cannot share memory, if they cannot.
 void ChannelSet::require_threads(const std::optional<Error>& cause) const {
-  int level = 0;
-  GW_MPI(Query_thread, &level);
+  if (mpi_is_thread_safe()) return;
   for (const auto& [rank, peer] : peers_) {
-    if (level == MPI_THREAD_MULTIPLE || !peer.remote || peer.route.transport != TransportId::mpi)
-      continue;
-    throw Error{
-        GPUWIRE_ERR_UNSUPPORTED, "only the MPI reaches rank ", rank,
-        ", so a thread must call it. Start MPI with MPI_Init_thread and MPI_THREAD_MULTIPLE.",
-        cause ? cat(" The cause is on ", cause->what()) : ""};
+    if (!peer.remote || peer.route.transport != TransportId::mpi) continue;
+    throw Error{GPUWIRE_ERR_UNSUPPORTED, "only the MPI reaches rank ", rank,
+                ", so a thread must call it. Start MPI with MPI_Init_thread and "
+                "MPI_THREAD_MULTIPLE, and do this before MPI_Finalize begins.",
+                cause ? cat(" The cause is on ", cause->what()) : ""};
   }
 }
 

@@ -48,6 +48,11 @@ class Proxy {
   }
   void add(ProxyOp& op) { ops_.push_back(&op); }
   void remove(ProxyOp& op) { ops_.remove(&op); }
+  /// Forgets all work, so that the thread calls the MPI no more.
+  void remove_all() {
+    ops_.clear();
+    uses_mpi_ = false;
+  }
   /// Collective.
   void close();
 
