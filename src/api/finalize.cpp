@@ -46,7 +46,7 @@ uint64_t agree_on_serial(const Communicator& comm) {
   return serial;
 }
 
-/// MPI_Finalize deletes the attributes of MPI_COMM_SELF first, while MPI still works.
+/// One attribute serves all contexts and stays, since MPICH aborts if a callback deletes the next.
 int close_on_delete(MPI_Comm, int, void*, void*) {
   std::unique_lock lock{finalization().mutex};
   finalization().has_attribute = false;
@@ -54,14 +54,6 @@ int close_on_delete(MPI_Comm, int, void*, void*) {
   lock.unlock();
   for (const auto& entry : all) entry.second.close();
   return MPI_SUCCESS;
-}
-
-/// The attribute stays for good, since MPICH aborts if a callback deletes the next one.
-void set_attribute() {
-  int key = MPI_KEYVAL_INVALID;
-  GW_MPI(Comm_create_keyval, MPI_COMM_NULL_COPY_FN, close_on_delete, &key, nullptr);
-  GW_MPI(Comm_set_attr, MPI_COMM_SELF, key, nullptr);
-  GW_MPI(Comm_free_keyval, &key);
 }
 
 int finalize() {
@@ -112,7 +104,7 @@ FinalizeSteps::FinalizeSteps(const Communicator& comm, std::function<void()> end
     : serial_{agree_on_serial(comm)} {
   if (uses_progress_thread()) std::call_once(finalization().intercepted, intercept_or_warn);
   const std::lock_guard lock{finalization().mutex};
-  if (!std::exchange(finalization().has_attribute, true)) set_attribute();
+  if (!std::exchange(finalization().has_attribute, true)) call_at_finalize(close_on_delete);
   finalization().steps.emplace(serial_, Steps{std::move(end_threads), std::move(close)});
 }
 

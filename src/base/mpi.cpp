@@ -94,6 +94,13 @@ int size_of(MPI_Comm comm) {
   return size;
 }
 
+void call_at_finalize(MPI_Comm_delete_attr_function* callback) {
+  int key = MPI_KEYVAL_INVALID;
+  GW_MPI(Comm_create_keyval, MPI_COMM_NULL_COPY_FN, callback, &key, nullptr);
+  GW_MPI(Comm_set_attr, MPI_COMM_SELF, key, nullptr);
+  GW_MPI(Comm_free_keyval, &key);
+}
+
 int max_tag() {
   constexpr int kGuaranteed = 32767;
   int* bound = nullptr;

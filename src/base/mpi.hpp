@@ -128,6 +128,9 @@ int rank_in(MPI_Comm comm);
 int size_of(MPI_Comm comm);
 /// The largest tag that this MPI accepts.
 int max_tag();
+/// MPI_Finalize deletes the attributes of MPI_COMM_SELF first, the newest first, while MPI still
+/// works. This sets one, which stays until then.
+void call_at_finalize(MPI_Comm_delete_attr_function* callback);
 /// Tests a request, and frees it if it is complete.
 /// As MPI_Isend, or as MPI_Send_init and MPI_Start.
 MPI_Request start_byte_send(std::span<const std::byte> bytes, const Address& to, bool persistent);

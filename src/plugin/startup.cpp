@@ -60,10 +60,7 @@ int start(int* argc, char*** argv, int required, int* provided) {
     }
     require_room_to_start();
     running = new Plugin{*provided};
-    int key = MPI_KEYVAL_INVALID;
-    GW_MPI(Comm_create_keyval, MPI_COMM_NULL_COPY_FN, close_plugin, &key, nullptr);
-    GW_MPI(Comm_set_attr, MPI_COMM_SELF, key, nullptr);
-    GW_MPI(Comm_free_keyval, &key);
+    call_at_finalize(close_plugin);
   });
   return MPI_SUCCESS;
 }
