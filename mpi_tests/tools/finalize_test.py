@@ -1,10 +1,9 @@
 """MPI_Finalize with open contexts. Under MPICH, no thread may be in the MPI by then."""
 
-import re
 import unittest
 
-from harness import ROOT, main, output
-from user_programs import GPU_INTEGERS, LIB, MPICC, PLUGIN, build, library, run
+from harness import ROOT, main
+from user_programs import GPU_INTEGERS, LIB, PLUGIN, build, is_open_mpi, library, mpi_library, run
 
 BETWEEN_NODES = ["GPUWIRE_ALL_REMOTE=1", "GPUWIRE_TRANSPORT=mpi"]
 FIXED = ("-fno-pie", "-no-pie")
@@ -27,11 +26,10 @@ class Finalize(unittest.TestCase):
         return done
 
     def test_however_the_program_reaches_it(self):
-        mpi = re.search(r"libmpi\S* => (\S+)", output("ldd", PLUGIN)).group(1)
         for flags in [
             ("-Wl,-z,lazy",),
             ("-Wl,-z,now,-z,relro", "-fno-plt"),
-            (mpi,),
+            (mpi_library(),),
             ("-DFINALIZE=PMPI_Finalize",),
             ("-DFINALIZE=(int (*volatile)(void)){PMPI_Finalize}", *FIXED, "-Wl,-z,now"),
             ('-DFINALIZE=((int (*)(void))dlsym(RTLD_NEXT, "MPI_Finalize"))',),
@@ -70,8 +68,7 @@ class Finalize(unittest.TestCase):
     def test_only_open_mpi_lets_a_callback_create_a_queue_over_the_mpi(self):
         done = run(2, "env", *callbacks("create_queue"))
         self.assertEqual(done.returncode, 0, done.stderr)
-        macros = output(MPICC, "-dM", "-E", "-x", "c", "-", input="#include <mpi.h>")
-        expected = "made" if "OPEN_MPI" in macros else "before MPI_Finalize begins"
+        expected = "made" if is_open_mpi() else "before MPI_Finalize begins"
         self.assertEqual(done.stdout.count(expected), 2, done.stdout)
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from harness import BIN, main, output
-from user_programs import GPU_INTEGERS, MPICC, PLUGIN, build, library, run
+from user_programs import GPU_INTEGERS, PLUGIN, build, is_open_mpi, library, mpi_library, run
 
 WAIT = {"MPI_Wait:0": 4}
 INIT = {"MPI_Init:0": 1}
@@ -122,8 +122,7 @@ class Profilers(unittest.TestCase):
         self.assertRegex(done.stderr, f"{tool()} wraps MPI calls .* Add it to LD_PRELOAD")
 
     def test_a_tool_that_is_linked_after_the_mpi_stays_idle(self):
-        mpi = re.search(r"libmpi\S* => (\S+)", output("ldd", PLUGIN)).group(1)
-        self.expect({}, *preloading(PLUGIN), program(mpi, tool()))
+        self.expect({}, *preloading(PLUGIN), program(mpi_library(), tool()))
 
     def test_a_program_may_complete_any_request_through_pmpi(self):
         for flags in [(), ("-fno-pie", "-no-pie")]:
@@ -146,9 +145,8 @@ class Profilers(unittest.TestCase):
             for preload in either_order(tool(*LIKE_DARSHAN)):
                 self.expect(calls, *preload, fortran)
         # Open MPI's bindings call PMPI, so they pass a tool for C by, with us or without.
-        macros = output(MPICC, "-dM", "-E", "-x", "c", "-", input="#include <mpi.h>")
         for preload in either_order(tool()):
-            self.expect({} if "OPEN_MPI" in macros else calls, *preload, programs[0])
+            self.expect({} if is_open_mpi() else calls, *preload, programs[0])
 
 
 if __name__ == "__main__":

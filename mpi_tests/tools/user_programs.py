@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -15,6 +16,14 @@ GPU_INTEGERS = LIB / "libgpu_integers.so"
 GPUWIRE_RUN = Path(BIN) / "gpuwire-run"
 MPICC = os.environ["TEST_MPICC"]
 FOLDER = tempfile.TemporaryDirectory()
+
+
+def mpi_library():
+    return re.search(r"libmpi\S* => (\S+)", output("ldd", PLUGIN)).group(1)
+
+
+def is_open_mpi():
+    return "OPEN_MPI" in output(MPICC, "-dM", "-E", "-x", "c", "-", input="#include <mpi.h>")
 
 
 def sanitizers():
