@@ -1,5 +1,6 @@
 // What a warm message from rank 0 to rank 1, on another node, costs at each end.
 #include "bootstrap/node_map.hpp"
+#include "core/progress.hpp"
 #include "doubles/gdrcopy/controls.hpp"
 #include "doubles/hca/controls.hpp"
 #include "dual/interposed.hpp"
@@ -278,8 +279,9 @@ TEST_P(CountsWithGdrcopy, TheCpuReadsNeitherALongerMessageNorAWholeBurst) {
   EXPECT_EQ(cost_of_message(longer, true)["gdrcopy reads"], 0);
 
   // A poll of the progress thread between two sends starts a new burst, so the best attempt counts.
-  int64_t fewest = INT64_MAX;
-  for (int attempt = 0; attempt < 20; ++attempt) {
+  const int attempts = uses_progress_thread() ? 20 : 1;
+  uint64_t fewest = UINT64_MAX;
+  for (int attempt = 0; attempt < attempts; ++attempt) {
     const uint64_t seed = next_seed();
     longer.fill(seed + rank());
     Cost cost = cost_of([&] {
@@ -290,7 +292,7 @@ TEST_P(CountsWithGdrcopy, TheCpuReadsNeitherALongerMessageNorAWholeBurst) {
       }
       for (Messenger::Pending& pending : burst) messenger_.wait(pending);
     });
-    fewest = std::min(fewest, static_cast<int64_t>(cost["gdrcopy reads"]));
+    fewest = std::min(fewest, cost["gdrcopy reads"]);
     EXPECT_TRUE(longer.holds(seed));
   }
   EXPECT_EQ(fewest, rank() == 0 ? 1 : 0);
