@@ -287,6 +287,44 @@ TEST(HostProgram, AnErrorHandlerMayThrow) {
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
+int handler_calls = 0;
+// NOLINTNEXTLINE(cert-dcl50-cpp): the type is MPI's.
+void counting_handler(MPI_Comm*, int*, ...) { ++handler_calls; }
+
+TEST(HostProgram, OnlyTheCallThatCompletesAReceiveCallsItsErrorHandler) {
+  const Comm comm;
+  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+  MPI_Comm_create_errhandler(counting_handler, &handler);
+  MPI_Comm_set_errhandler(comm, handler);
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
+  MPI_Errhandler_free(&handler);
+  // After an envelope, the plugin looks at every receive into host memory.
+  const Block out{usual_kind(), 64 * KiB};
+  const Block in{kPageable, out.size()};
+  MPI_Sendrecv(out.data(), 64 * KiB, MPI_BYTE, other_rank(), 0, in.data(), 64 * KiB, MPI_BYTE,
+               other_rank(), 0, comm, MPI_STATUS_IGNORE);
+
+  std::array<char, 100> data{};
+  for (const int room : {4, 40, 50}) {
+    handler_calls = 0;
+    // While a probe keeps a message of an envelope's size, the plugin makes all matched receives.
+    MPI_Send(data.data(), 40, MPI_CHAR, other_rank(), 1, comm);
+    MPI_Send(data.data(), 100, MPI_CHAR, other_rank(), 2, comm);
+    MPI_Message message = MPI_MESSAGE_NULL;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Probe(other_rank(), 1, comm, MPI_STATUS_IGNORE);
+    MPI_Mprobe(other_rank(), 2, comm, &message, MPI_STATUS_IGNORE);
+    MPI_Imrecv(data.data(), room, MPI_CHAR, &message, &request);
+    for (int i = 0, found = 0; i < 10; ++i)
+      MPI_Iprobe(other_rank(), 3, comm, &found, MPI_STATUS_IGNORE);
+    EXPECT_EQ(handler_calls, 0) << room;
+    EXPECT_EQ(class_of(MPI_Wait(&request, MPI_STATUS_IGNORE)), MPI_ERR_TRUNCATE) << room;
+    EXPECT_EQ(handler_calls, 1) << room;
+    MPI_Recv(data.data(), 40, MPI_CHAR, other_rank(), 1, comm, MPI_STATUS_IGNORE);
+  }
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+}
+
 /// Sends the type's bytes from `kind` of memory, and checks them and the gaps in host memory.
 void expect_receives_into(MPI_Datatype type, int count, gpuwire_memory kind) {
   const TypedBlock in{kPageable, type, count, 1};

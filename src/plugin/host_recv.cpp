@@ -113,15 +113,20 @@ void HostRecv::look() {
   if (done != 0 || code != MPI_SUCCESS) on_complete(status, code);
 }
 
-/// MPICH calls the error handler of a failed receive that it is asked about, on whichever thread
-/// asks. So it is asked only once the bytes look like an envelope.
+/// Any call of any thread may come here, so this must not call the error handler of a failed
+/// receive. MPI_Test would, and so would MPICH's MPI_Request_get_status. Therefore those are
+/// called only once the bytes look like an envelope.
 void HostRecv::look_for_envelope() {
-#ifndef OPEN_MPI
+#ifdef OPEN_MPI
+  if (exposed_) return look();
+  int done = 0;
+  GW_MPI(Request_get_status, request_, &done, MPI_STATUS_IGNORE);
+  if (done == 0) return;
+  ListNode<HostRecv>::unlink();
+#endif
   HostBuffer::Head landed = head_;
   if (!buffer_.is_short()) buffer_.read_head(landed);
-  if (!envelope_in(landed, all_.matcher_.magic())) return;
-#endif
-  look();
+  if (envelope_in(landed, all_.matcher_.magic())) look();
 }
 
 void HostRecv::withdraw(const Error& why) {
