@@ -101,7 +101,9 @@ void Recv::answer() {
 bool Recv::claim(bool reads) {
   const auto has_better_route = [&] {
     const Route route = choose_route(from_, own_.side, peer()->link(), worker().settings);
-    return dispatcher_.selector().beats_payload(route, buffer_.gpu, total_);
+    Selector& selector = dispatcher_.selector();
+    return selector.beats_payload(route, buffer_.gpu, total_) &&
+           selector.has_room_for(route, buffer_.gpu, total_);
   };
   if (envelope_.address != 0 && (reads || has_better_route()))
     return worker().transports.node.raise(peer()->rank(), index_of(envelope_.send), envelope_.send);

@@ -138,12 +138,15 @@ bool Selector::skips_ipc(const Buffer& buffer, const Peer& peer, bool is_alone) 
   return is_alone && map_source_for_cpu(buffer).get() != nullptr;
 }
 
-/// Two launches take longer than two copies by the engines, and a small send must not wait for a
-/// slab to have room.
-bool Selector::beats_payload(const Route& route, Gpu* gpu, size_t size) {
+/// Two launches take longer than two copies by the engines.
+bool Selector::beats_payload(const Route& route, Gpu* gpu, size_t size) const {
   if (size == 0 || route.fallback) return false;
   if (route.at_receiver != Staging::gpu) return route.at_receiver == Staging::none;
-  if (lacks_gpu_slab_ || !gpu->has_resident_kernel()) return false;
+  return !lacks_gpu_slab_ && gpu->has_resident_kernel();
+}
+
+bool Selector::has_room_for(const Route& route, Gpu* gpu, size_t size) {
+  if (route.at_receiver != Staging::gpu) return true;
   Lease trial;
   lacks_gpu_slab_ =
       error_of([&] { trial = worker_.try_lease(PoolUse::gpu_recv, gpu, size); }).has_value();

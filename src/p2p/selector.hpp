@@ -37,7 +37,10 @@ class Selector {
   bool skips_ipc(const Buffer& buffer, const Peer& peer, bool is_alone);
   /// True if a small message had better take this route than go as a payload, through the host.
   /// `gpu` is the receiver's.
-  bool beats_payload(const Route& route, Gpu* gpu, size_t size);
+  bool beats_payload(const Route& route, Gpu* gpu, size_t size) const;
+  /// False if the message would wait for room in a slab, which a small send must not do. It may
+  /// allocate the slab.
+  bool has_room_for(const Route& route, Gpu* gpu, size_t size);
   /// Empty unless the CPU can write into the buffer through gdrcopy().
   MemRef map_for_cpu(const Buffer& buffer);
   /// The same for the source of a message that the CPU reads sooner than CUDA would copy it.
