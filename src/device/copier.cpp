@@ -129,10 +129,10 @@ void Copier::throw_if_failed() const {
 }
 
 std::optional<Event> Copier::try_resident(const kernel::Order& order, size_t size) {
-  const ResidentUse use = resident_use_.load(std::memory_order_relaxed);
-  if (use == ResidentUse::never || !resident_ || size > kLargestOrder ||
-      order.tiles > kMostTilesOfOrder || plain_.batch.count + strided_.batch.count > 0)
+  if (!has_resident_kernel() || size > kLargestOrder || order.tiles > kMostTilesOfOrder ||
+      plain_.batch.count + strided_.batch.count > 0)
     return std::nullopt;
+  const ResidentUse use = resident_use_.load(std::memory_order_relaxed);
   bool taken = false;
   // An order that no kernel serves would hold up all the later ones.
   note_failure(error_of([&] { taken = resident_->try_order(order, use); }));
