@@ -130,6 +130,25 @@ TEST_F(Resident, KeepsSmallMessagesOfPoolAndManagedMemoryOnTheGpu) {
   while_it_stays([] {});
 }
 
+TEST_F(Resident, LeavesAFewBytesOfPoolAndManagedMemoryToTheEagerPath) {
+  if (ranks() == 1) GTEST_SKIP() << "needs two ranks";
+  const int partner = rank() ^ 1;
+  for (const gpuwire_memory kind : {GPUWIRE_MEMORY_POOL, GPUWIRE_MEMORY_MANAGED}) {
+    Block out{kind, 128, 3};
+    const Block in{kind, out.size(), 5};
+    const uint64_t before = counter("eager.received_messages");
+    for (int round = 0; round < 20; ++round) {
+      out.fill(round + rank());
+      barrier();
+      MPI_Sendrecv(out.data(), 128, MPI_BYTE, partner, 0, in.data(), 128, MPI_BYTE, partner, 0,
+                   MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      EXPECT_TRUE(in.holds(round + partner));
+    }
+    EXPECT_EQ(counter("eager.received_messages") - before, 20U) << name_of(kind);
+  }
+  while_it_stays([] {});
+}
+
 TEST_F(Resident, PacksRandomTypes) {
   while_it_stays([] {
     for (uint64_t seed = 0; seed < 30; ++seed) {
