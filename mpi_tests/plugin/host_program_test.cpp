@@ -287,14 +287,10 @@ TEST(HostProgram, AnErrorHandlerMayThrow) {
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
-int handler_calls = 0;
-// NOLINTNEXTLINE(cert-dcl50-cpp): the type is MPI's.
-void counting_handler(MPI_Comm*, int*, ...) { ++handler_calls; }
-
 TEST(HostProgram, OnlyTheCallThatCompletesAReceiveCallsItsErrorHandler) {
   const Comm comm;
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
-  MPI_Comm_create_errhandler(counting_handler, &handler);
+  MPI_Comm_create_errhandler(count_handler_call, &handler);
   MPI_Comm_set_errhandler(comm, handler);
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
   MPI_Errhandler_free(&handler);

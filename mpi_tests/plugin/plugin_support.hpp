@@ -42,6 +42,10 @@ inline int class_of(int code) {
   return error_class;
 }
 
+inline thread_local int handler_calls = 0;
+// NOLINTNEXTLINE(cert-dcl50-cpp): the type is MPI's.
+inline void count_handler_call(MPI_Comm*, int*, ...) { ++handler_calls; }
+
 /// Owns a communicator, whose errors come back as codes.
 class Comm {
  public:

@@ -12,10 +12,6 @@ namespace {
 
 #define API(name) (bare_ ? BARE(name) : MPI_##name)
 
-thread_local int handler_calls = 0;
-// NOLINTNEXTLINE(cert-dcl50-cpp): the type is MPI's.
-void count_handler_call(MPI_Comm*, int*, ...) { ++handler_calls; }
-
 /// One thread's part. Both ranks draw the same messages, and each sends them to the other.
 class RandomProgram {
  public:
