@@ -17,8 +17,9 @@ Timing time_rounds(const std::function<void()>& round, std::optional<size_t> rou
                    const std::function<void()>& prepare) {
   constexpr double kBudget = 1e5;
   round();
-  round();
-  auto count = static_cast<uint64_t>(std::clamp(kBudget / microseconds_of(round), 5.0, 1000.0));
+  // Setting up a path can take 10 ms of any one of the first rounds.
+  const double usual = std::min(microseconds_of(round), microseconds_of(round));
+  auto count = static_cast<uint64_t>(std::clamp(kBudget / usual, 5.0, 1000.0));
   GW_MPI(Allreduce, MPI_IN_PLACE, &count, 1, MPI_UINT64_T, MPI_MIN, MPI_COMM_WORLD);
   std::vector<double> samples(rounds.value_or(count));
   for (double& sample : samples) {
