@@ -287,19 +287,26 @@ TEST(HostProgram, AnErrorHandlerMayThrow) {
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
-TEST(HostProgram, OnlyTheCallThatCompletesAReceiveCallsItsErrorHandler) {
-  const Comm comm;
+void count_handler_calls_of(MPI_Comm comm) {
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
   MPI_Comm_create_errhandler(count_handler_call, &handler);
   MPI_Comm_set_errhandler(comm, handler);
-  MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
   MPI_Errhandler_free(&handler);
-  // After an envelope, the plugin looks at every receive into host memory.
+}
+
+/// After this, the plugin looks at every receive into host memory.
+void receive_an_envelope(MPI_Comm comm) {
   const Block out{usual_kind(), 64 * KiB};
   const Block in{kPageable, out.size()};
   MPI_Sendrecv(out.data(), 64 * KiB, MPI_BYTE, other_rank(), 0, in.data(), 64 * KiB, MPI_BYTE,
                other_rank(), 0, comm, MPI_STATUS_IGNORE);
+}
 
+TEST(HostProgram, OnlyTheCallThatCompletesAReceiveCallsItsErrorHandler) {
+  const Comm comm;
+  count_handler_calls_of(comm);
+  count_handler_calls_of(MPI_COMM_WORLD);
+  receive_an_envelope(comm);
   std::array<char, 100> data{};
   for (const int room : {4, 40, 50}) {
     handler_calls = 0;
@@ -319,6 +326,24 @@ TEST(HostProgram, OnlyTheCallThatCompletesAReceiveCallsItsErrorHandler) {
     MPI_Recv(data.data(), 40, MPI_CHAR, other_rank(), 1, comm, MPI_STATUS_IGNORE);
   }
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+}
+
+/// The handler of MPI_COMM_WORLD would end the job.
+TEST(HostProgram, ATruncatedPersistentReceiveCallsOnlyItsCommunicatorsHandler) {
+  const Comm comm;
+  count_handler_calls_of(comm);
+  receive_an_envelope(comm);
+  std::array<char, 200> data{};
+  for (const int room : {4, 40, 50}) {
+    handler_calls = 0;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Recv_init(data.data(), room, MPI_CHAR, other_rank(), 0, comm, &request);
+    MPI_Start(&request);
+    MPI_Send(data.data() + 100, 100, MPI_CHAR, other_rank(), 0, comm);
+    EXPECT_EQ(class_of(MPI_Wait(&request, MPI_STATUS_IGNORE)), MPI_ERR_TRUNCATE) << room;
+    EXPECT_EQ(handler_calls, 1) << room;
+    if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
+  }
 }
 
 /// Sends the type's bytes from `kind` of memory, and checks them and the gaps in host memory.

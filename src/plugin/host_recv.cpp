@@ -80,11 +80,12 @@ MPI_Request HostRecv::make_persistent() {
 
 void HostRecv::start(MPI_Request persistent) {
   restart();
-  arrived_ = cancelling_ = exposed_ = false;
+  arrived_ = cancelling_ = exposed_ = persistent_ = false;
   if (accept_probed()) return;
   buffer_.read_head(head_);
   pass_on(PMPI_Start(&persistent));
   request_ = persistent;
+  persistent_ = true;
   expose();
   watch();
 }
@@ -104,12 +105,22 @@ void HostRecv::free() {
   all_.any_freed_.store(true, std::memory_order_relaxed);
 }
 
-/// Leaves a request that the program holds as it is.
+/// MPICH's MPI_Request_get_status would raise the error of a persistent request on MPI_COMM_WORLD,
+/// where its tests raise it on the request's communicator. They keep such a request, so one may
+/// complete it as soon as the program's own calls no longer go to the MPI.
+bool HostRecv::may_test() const {
+#ifndef OPEN_MPI
+  if (persistent_ && all_.envelopes_seen_) return true;
+#endif
+  return !exposed_;
+}
+
+/// Leaves the program its handle.
 void HostRecv::look() {
   int done = 0;
   MPI_Status status{};
-  const int code = exposed_ ? PMPI_Request_get_status(request_, &done, &status)
-                            : PMPI_Test(&request_, &done, &status);
+  const int code = may_test() ? PMPI_Test(&request_, &done, &status)
+                              : PMPI_Request_get_status(request_, &done, &status);
   if (done != 0 || code != MPI_SUCCESS) on_complete(status, code);
 }
 

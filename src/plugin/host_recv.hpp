@@ -50,6 +50,7 @@ class HostRecv final : public Request, public ListNode<HostRecv>, private MpiOpe
   bool accept_probed();
   void watch();
 
+  bool may_test() const;
   void look();
   void look_for_envelope();
   void withdraw(const Error& why);
@@ -63,6 +64,7 @@ class HostRecv final : public Request, public ListNode<HostRecv>, private MpiOpe
   Address from_;
   MPI_Request request_ = MPI_REQUEST_NULL;
   bool exposed_ = false;
+  bool persistent_ = false;
   bool arrived_ = false;
   bool cancelling_ = false;
   /// What an envelope would overwrite. A short receive lands here.
