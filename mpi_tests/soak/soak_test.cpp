@@ -3,9 +3,11 @@
 #include <malloc.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <deque>
 #include <filesystem>
 #include <fstream>
+#include <span>
 #include <thread>
 
 #include "plugin/plugin_support.hpp"
@@ -42,6 +44,17 @@ struct Usage {
   int64_t gpu;  ///< Up to a constant.
   int64_t files;
 };
+
+/// A single sample may count mappings that only wait for an idle GPU to be closed.
+Usage median_of(std::span<Usage> samples) {
+  Usage median{};
+  for (const auto field : {&Usage::host, &Usage::heap, &Usage::gpu, &Usage::files}) {
+    std::sort(samples.begin(), samples.end(),
+              [&](const Usage& a, const Usage& b) { return a.*field < b.*field; });
+    median.*field = samples[samples.size() / 2].*field;
+  }
+  return median;
+}
 
 /// One thread's share. Threads of one number talk to each other.
 class Worker {
@@ -159,8 +172,9 @@ TEST(Soak, NoWrongByteAndNoMappingLeft) {
     barrier();
   }
 
-  const Usage& early = samples[samples.size() / 3];
-  const Usage& late = samples.back();
+  const size_t few = 1 + samples.size() / 30;
+  const Usage early = median_of(std::span{samples}.subspan(samples.size() / 3, few));
+  const Usage late = median_of(std::span{samples}.last(few));
   const uint64_t by_ipc =
       context.counter("ipc.received_messages") + counter("ipc.received_messages");
   std::printf(
